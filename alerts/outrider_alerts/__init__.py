@@ -1,0 +1,1 @@
+"""Alert rules, built from the metric catalogue."""

@@ -1,0 +1,1 @@
+"""Stops, holds and budgets."""

@@ -1,0 +1,1 @@
+"""Builds trajectories from steps that come in any order."""

@@ -1,0 +1,1 @@
+"""Reads the spans of every producer into steps."""

@@ -1,0 +1,1 @@
+"""Sample agents, and their scripted model."""

@@ -1,0 +1,1 @@
+"""Delivers the journal to Tempo and the other destinations."""

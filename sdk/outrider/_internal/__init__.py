@@ -1,0 +1,1 @@
+"""The SDK's machinery. Nothing here is public."""

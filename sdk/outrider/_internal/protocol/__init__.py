@@ -1,0 +1,1 @@
+"""The control protocol. Run `make protocol` after changing control.proto."""
