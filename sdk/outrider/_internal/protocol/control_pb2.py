@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n)outrider/_internal/protocol/control.proto\x12\x13outrider.control.v1\"\x98\x01\n\x07\x46romSdk\x12)\n\x05hello\x18\x01 \x01(\x0b\x32\x1a.outrider.control.v1.Hello\x12\r\n\x05spans\x18\x02 \x01(\x0c\x12\x0e\n\x06joined\x18\x03 \x03(\x0c\x12\x0c\n\x04left\x18\x04 \x03(\x0c\x12&\n\x04\x61\x63ks\x18\x05 \x03(\x0b\x32\x18.outrider.control.v1.Ack\x12\r\n\x05\x63heck\x18\x06 \x01(\x04\"g\n\x05Hello\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\t\x12\x0f\n\x07process\x18\x03 \x01(\t\x12\x13\n\x0bsdk_version\x18\x04 \x01(\t\x12\x12\n\ncannot_cut\x18\x05 \x03(\t\"\xa0\x01\n\x03\x41\x63k\x12\r\n\x05order\x18\x01 \x01(\x04\x12/\n\x06result\x18\x02 \x01(\x0e\x32\x1f.outrider.control.v1.Ack.Result\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"I\n\x06Result\x12\x16\n\x12RESULT_UNSPECIFIED\x10\x00\x12\x0c\n\x08\x41\x43\x43\x45PTED\x10\x01\x12\r\n\tNO_TARGET\x10\x02\x12\n\n\x06\x46\x41ILED\x10\x03\"\xa7\x01\n\x05ToSdk\x12-\n\x05stops\x18\x01 \x03(\x0b\x32\x1e.outrider.control.v1.StopOrder\x12\x31\n\x07resumes\x18\x02 \x03(\x0b\x32 .outrider.control.v1.ResumeOrder\x12+\n\x06policy\x18\x03 \x01(\x0b\x32\x1b.outrider.control.v1.Policy\x12\x0f\n\x07verdict\x18\x04 \x01(\x04\"J\n\tStopOrder\x12\r\n\x05order\x18\x01 \x01(\x04\x12\x10\n\x08trace_id\x18\x02 \x01(\x0c\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\"<\n\x0bResumeOrder\x12\r\n\x05order\x18\x01 \x01(\x04\x12\x10\n\x08trace_id\x18\x02 \x01(\x0c\x12\x0c\n\x04note\x18\x03 \x01(\t\"\x80\x01\n\x06Policy\x12(\n\x05holds\x18\x01 \x03(\x0b\x32\x19.outrider.control.v1.Hold\x12\x17\n\x0f\x62udgeted_agents\x18\x02 \x03(\t\x12\x1c\n\x14\x65very_agent_budgeted\x18\x03 \x01(\x08\x12\x15\n\rdefault_agent\x18\x04 \x01(\t\"f\n\x04Hold\x12\x0f\n\x05\x61gent\x18\x01 \x01(\tH\x00\x12\x0e\n\x04user\x18\x02 \x01(\tH\x00\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12\x14\n\x0cseconds_left\x18\x05 \x01(\x01\x42\t\n\x07subject\"A\n\x0bStopRequest\x12\x15\n\rtrajectory_id\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\")\n\tStopReply\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\x0c\n\x04\x61pps\x18\x02 \x03(\t2\x9c\x01\n\x07\x43ontrol\x12G\n\x07\x43onnect\x12\x1c.outrider.control.v1.FromSdk\x1a\x1a.outrider.control.v1.ToSdk(\x01\x30\x01\x12H\n\x04Stop\x12 .outrider.control.v1.StopRequest\x1a\x1e.outrider.control.v1.StopReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n)outrider/_internal/protocol/control.proto\x12\x13outrider.control.v1\"\xb1\x01\n\x07\x46romSdk\x12)\n\x05hello\x18\x01 \x01(\x0b\x32\x1a.outrider.control.v1.Hello\x12\r\n\x05spans\x18\x02 \x01(\x0c\x12\x0e\n\x06joined\x18\x03 \x03(\x0c\x12\x0c\n\x04left\x18\x04 \x03(\x0c\x12&\n\x04\x61\x63ks\x18\x05 \x03(\x0b\x32\x18.outrider.control.v1.Ack\x12\r\n\x05\x63heck\x18\x06 \x01(\x04\x12\x17\n\x0fmissed_verdicts\x18\x07 \x01(\x04\"g\n\x05Hello\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\t\x12\x0f\n\x07process\x18\x03 \x01(\t\x12\x13\n\x0bsdk_version\x18\x04 \x01(\t\x12\x12\n\ncannot_cut\x18\x05 \x03(\t\"\xa0\x01\n\x03\x41\x63k\x12\r\n\x05order\x18\x01 \x01(\x04\x12/\n\x06result\x18\x02 \x01(\x0e\x32\x1f.outrider.control.v1.Ack.Result\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"I\n\x06Result\x12\x16\n\x12RESULT_UNSPECIFIED\x10\x00\x12\x0c\n\x08\x41\x43\x43\x45PTED\x10\x01\x12\r\n\tNO_TARGET\x10\x02\x12\n\n\x06\x46\x41ILED\x10\x03\"\xa7\x01\n\x05ToSdk\x12-\n\x05stops\x18\x01 \x03(\x0b\x32\x1e.outrider.control.v1.StopOrder\x12\x31\n\x07resumes\x18\x02 \x03(\x0b\x32 .outrider.control.v1.ResumeOrder\x12+\n\x06policy\x18\x03 \x01(\x0b\x32\x1b.outrider.control.v1.Policy\x12\x0f\n\x07verdict\x18\x04 \x01(\x04\"J\n\tStopOrder\x12\r\n\x05order\x18\x01 \x01(\x04\x12\x10\n\x08trace_id\x18\x02 \x01(\x0c\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\"<\n\x0bResumeOrder\x12\r\n\x05order\x18\x01 \x01(\x04\x12\x10\n\x08trace_id\x18\x02 \x01(\x0c\x12\x0c\n\x04note\x18\x03 \x01(\t\"\x80\x01\n\x06Policy\x12(\n\x05holds\x18\x01 \x03(\x0b\x32\x19.outrider.control.v1.Hold\x12\x17\n\x0f\x62udgeted_agents\x18\x02 \x03(\t\x12\x1c\n\x14\x65very_agent_budgeted\x18\x03 \x01(\x08\x12\x15\n\rdefault_agent\x18\x04 \x01(\t\"f\n\x04Hold\x12\x0f\n\x05\x61gent\x18\x01 \x01(\tH\x00\x12\x0e\n\x04user\x18\x02 \x01(\tH\x00\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12\x14\n\x0cseconds_left\x18\x05 \x01(\x01\x42\t\n\x07subject\"A\n\x0bStopRequest\x12\x15\n\rtrajectory_id\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\")\n\tStopReply\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\x0c\n\x04\x61pps\x18\x02 \x03(\t2\x9c\x01\n\x07\x43ontrol\x12G\n\x07\x43onnect\x12\x1c.outrider.control.v1.FromSdk\x1a\x1a.outrider.control.v1.ToSdk(\x01\x30\x01\x12H\n\x04Stop\x12 .outrider.control.v1.StopRequest\x1a\x1e.outrider.control.v1.StopReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,27 +22,27 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'outrider._internal.protocol
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_FROMSDK']._serialized_start=67
-  _globals['_FROMSDK']._serialized_end=219
-  _globals['_HELLO']._serialized_start=221
-  _globals['_HELLO']._serialized_end=324
-  _globals['_ACK']._serialized_start=327
-  _globals['_ACK']._serialized_end=487
-  _globals['_ACK_RESULT']._serialized_start=414
-  _globals['_ACK_RESULT']._serialized_end=487
-  _globals['_TOSDK']._serialized_start=490
-  _globals['_TOSDK']._serialized_end=657
-  _globals['_STOPORDER']._serialized_start=659
-  _globals['_STOPORDER']._serialized_end=733
-  _globals['_RESUMEORDER']._serialized_start=735
-  _globals['_RESUMEORDER']._serialized_end=795
-  _globals['_POLICY']._serialized_start=798
-  _globals['_POLICY']._serialized_end=926
-  _globals['_HOLD']._serialized_start=928
-  _globals['_HOLD']._serialized_end=1030
-  _globals['_STOPREQUEST']._serialized_start=1032
-  _globals['_STOPREQUEST']._serialized_end=1097
-  _globals['_STOPREPLY']._serialized_start=1099
-  _globals['_STOPREPLY']._serialized_end=1140
-  _globals['_CONTROL']._serialized_start=1143
-  _globals['_CONTROL']._serialized_end=1299
+  _globals['_FROMSDK']._serialized_end=244
+  _globals['_HELLO']._serialized_start=246
+  _globals['_HELLO']._serialized_end=349
+  _globals['_ACK']._serialized_start=352
+  _globals['_ACK']._serialized_end=512
+  _globals['_ACK_RESULT']._serialized_start=439
+  _globals['_ACK_RESULT']._serialized_end=512
+  _globals['_TOSDK']._serialized_start=515
+  _globals['_TOSDK']._serialized_end=682
+  _globals['_STOPORDER']._serialized_start=684
+  _globals['_STOPORDER']._serialized_end=758
+  _globals['_RESUMEORDER']._serialized_start=760
+  _globals['_RESUMEORDER']._serialized_end=820
+  _globals['_POLICY']._serialized_start=823
+  _globals['_POLICY']._serialized_end=951
+  _globals['_HOLD']._serialized_start=953
+  _globals['_HOLD']._serialized_end=1055
+  _globals['_STOPREQUEST']._serialized_start=1057
+  _globals['_STOPREQUEST']._serialized_end=1122
+  _globals['_STOPREPLY']._serialized_start=1124
+  _globals['_STOPREPLY']._serialized_end=1165
+  _globals['_CONTROL']._serialized_start=1168
+  _globals['_CONTROL']._serialized_end=1324
 # @@protoc_insertion_point(module_scope)

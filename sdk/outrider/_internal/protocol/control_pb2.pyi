@@ -7,20 +7,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class FromSdk(_message.Message):
-    __slots__ = ("hello", "spans", "joined", "left", "acks", "check")
+    __slots__ = ("hello", "spans", "joined", "left", "acks", "check", "missed_verdicts")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
     JOINED_FIELD_NUMBER: _ClassVar[int]
     LEFT_FIELD_NUMBER: _ClassVar[int]
     ACKS_FIELD_NUMBER: _ClassVar[int]
     CHECK_FIELD_NUMBER: _ClassVar[int]
+    MISSED_VERDICTS_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     spans: bytes
     joined: _containers.RepeatedScalarFieldContainer[bytes]
     left: _containers.RepeatedScalarFieldContainer[bytes]
     acks: _containers.RepeatedCompositeFieldContainer[Ack]
     check: int
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., spans: _Optional[bytes] = ..., joined: _Optional[_Iterable[bytes]] = ..., left: _Optional[_Iterable[bytes]] = ..., acks: _Optional[_Iterable[_Union[Ack, _Mapping]]] = ..., check: _Optional[int] = ...) -> None: ...
+    missed_verdicts: int
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., spans: _Optional[bytes] = ..., joined: _Optional[_Iterable[bytes]] = ..., left: _Optional[_Iterable[bytes]] = ..., acks: _Optional[_Iterable[_Union[Ack, _Mapping]]] = ..., check: _Optional[int] = ..., missed_verdicts: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("service", "environment", "process", "sdk_version", "cannot_cut")
