@@ -1,0 +1,1 @@
+"""Model calls as they look on the wire, whichever HTTP library carries them."""

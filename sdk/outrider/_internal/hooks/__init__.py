@@ -1,0 +1,1 @@
+"""What the SDK patches in other libraries."""

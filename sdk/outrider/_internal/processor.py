@@ -1,0 +1,122 @@
+"""Sees every span of the process start and end."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from outrider._internal import attributes, enforcement
+from outrider._internal.faults import Contained
+from outrider._internal.runs import Stop
+from outrider._internal.state import sdk
+from outrider._internal.stopped import find_stop
+from outrider._internal.whereabouts import Place, says_agent_work
+
+EXIT_FLUSH_SECONDS = 2.0
+_AGENT_ATTRIBUTES = ("gen_ai.", "openinference.", "traceloop.", "ai.", "llm.", "outrider.")
+_AGENT_SCOPES = (
+    attributes.SCOPE,
+    "com.anthropic.",
+    "gcp.vertex.agent",
+    "gen_ai",
+    "litellm",
+    "openinference.",
+    "openlit",
+    "pydantic-ai",
+    "strands.",
+    "traceloop",
+    *(
+        f"opentelemetry.instrumentation.{library}"
+        for library in ("anthropic", "bedrock", "crewai", "genai", "google_gen", "langchain", "llamaindex", "openai")
+    ),
+)
+_tracking = Contained("Tracking a span")
+
+# By instrumentation scope: adds what that instrumentor would tell only at the span's end.
+annotators: dict[str, Callable[[Span], None]] = {}
+
+
+class RunTracker(SpanProcessor):
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        with _tracking:
+            scope = _scope_name(span)
+            if annotate := annotators.get(scope):
+                annotate(span)
+            is_agent_work = (
+                _is_agent_scope(scope)
+                or any(key.startswith(_AGENT_ATTRIBUTES) for key in span.attributes or ())
+                or (span.parent is not None and says_agent_work(parent_context))
+            )
+            sdk.runs.span_started(span, is_agent_work)
+            if sdk.link:
+                sdk.link.start()
+
+    def _on_ending(self, span: Span) -> None:
+        with _tracking:
+            if stop := sdk.runs.stop_of(span.get_span_context().trace_id):
+                _end_in_stopped_run(span, stop)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        with _tracking:
+            if ids := span.get_span_context():
+                if sdk.link and sdk.policy.has_budgets and attributes.INPUT_TOKENS in (span.attributes or ()):
+                    _submit_for_verdict(span, ids)
+                if sdk.delivery and ids.trace_flags.sampled:
+                    run = sdk.runs.get(ids.trace_id)
+                    sdk.delivery.add(span, bool(run and run.is_agent_work))
+                sdk.runs.span_ended(ids.trace_id, ids.span_id)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return sdk.delivery is None or sdk.delivery.flush(timeout_millis / 1000)
+
+    def shutdown(self) -> None:
+        flush_before_exit()
+
+
+def flush_before_exit() -> None:
+    """Waits only for a sidecar that has been answering."""
+    with Contained("Sending the last spans"):
+        if sdk.delivery and not sdk.delivery.is_stalled:
+            sdk.delivery.flush(EXIT_FLUSH_SECONDS)
+
+
+def _scope_name(span: ReadableSpan) -> str:
+    return span.instrumentation_scope.name if span.instrumentation_scope else ""
+
+
+@lru_cache(maxsize=256)
+def _is_agent_scope(name: str) -> bool:
+    return name.startswith(_AGENT_SCOPES)
+
+
+def _end_in_stopped_run(span: Span, stop: Stop) -> None:
+    ids = span.get_span_context()
+    if (run := sdk.runs.get(ids.trace_id)) is None:
+        return
+    error = sys.exception()
+    # Work that ran on to its own end stays unmarked: the operator must see it as activity after the stop.
+    was_interrupted = find_stop(error) or isinstance(error, asyncio.CancelledError)
+    if was_interrupted or ids.span_id in run.unwinding:
+        _mark_stopped(span)
+    enforcement.announce(stop, Place.of(trace.set_span_in_context(span)))
+
+
+def _mark_stopped(span: Span) -> None:
+    # OpenTelemetry seals the attributes just before it calls the hook that is meant for changing them.
+    values: Any = span._attributes
+    was_sealed, values._immutable = values._immutable, False
+    values[attributes.STOPPED] = True
+    values._immutable = was_sealed
+
+
+def _submit_for_verdict(span: ReadableSpan, ids: trace.SpanContext) -> None:
+    if sdk.link and _scope_name(span) == attributes.SCOPE:
+        place = Place.of(trace.set_span_in_context(trace.NonRecordingSpan(ids), Context()))
+        agents = place.identity().policed_agents
+        if sdk.policy.is_budgeted(agents):
+            sdk.link.check(span, (ids.trace_id, *agents))

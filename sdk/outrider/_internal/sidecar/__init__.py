@@ -1,0 +1,1 @@
+"""Talking to the sidecar: the control stream, and the delivery of finished spans."""

@@ -1,0 +1,78 @@
+"""gRPC on a private event loop.
+
+grpclib is pure Python. grpcio's C core, with a stream open, skips its fork handlers and shares its poller with the
+child, which a library that lives in other people's worker processes cannot have.
+"""
+
+import asyncio
+import contextvars
+import selectors
+import socket
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from grpclib.client import Channel
+from grpclib.encoding.base import CodecBase
+
+from outrider._internal.settings import Target
+
+# A sidecar that vanished without closing the connection is noticed within about half a minute.
+_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 30_000}
+_CONNECT_SECONDS = 5.0
+
+
+class PrivateLoop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        # Unlike epoll, poll keeps no state in the kernel that a forked child would share.
+        super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self.set_exception_handler(lambda loop, details: None)  # Callers see and report the failures that matter.
+
+    async def sock_connect(self, sock: socket.socket, address: Any) -> None:
+        self._sockets.add(sock)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            await super().sock_connect(sock, address)
+
+    async def getaddrinfo(self, host: Any, port: Any, **hints: Any) -> Any:
+        # The default executor takes no work once the interpreter is exiting, which is when the last spans go.
+        return socket.getaddrinfo(host, port, **hints)
+
+    def abandon(self) -> None:
+        """In a forked child: lets go of the parent's connections, so that they end when the parent does."""
+        for inherited in list(self._sockets):
+            inherited.close()
+        _abandoned.append(self)
+
+
+# Kept so that no finaliser runs on a parent's objects.
+_abandoned: list[PrivateLoop] = []
+
+
+class _Bytes(CodecBase):
+    __content_subtype__ = "proto"
+
+    def encode(self, message: bytes, message_type: object) -> bytes:
+        return message
+
+    def decode(self, data: bytes, message_type: object) -> bytes:
+        return data
+
+
+def open_channel(target: Target) -> Channel:
+    """A channel that carries encoded messages. Call it on the loop that will use it."""
+    context = None
+    if target.tls:
+        context = target.tls.ssl_context()
+        context.set_alpn_protocols(["h2"])
+    return Channel(target.host, target.port, ssl=context, codec=_Bytes())
+
+
+def start_thread(name: str, work: Callable[[], object]) -> None:
+    """Starts a daemon thread that belongs to no run."""
+    contextvars.Context().run(threading.Thread(name=name, target=work, daemon=True).start)
