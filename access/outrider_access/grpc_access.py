@@ -1,0 +1,30 @@
+"""The guard and TLS, as gRPC servers need them."""
+
+from typing import Any
+
+import grpc
+
+from outrider_access.guard import Denied
+from outrider_access.listeners import Address
+from outrider_access.settings import TlsSettings
+
+
+def headers_of(context: grpc.aio.ServicerContext[Any, Any]) -> dict[str, str]:
+    return {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
+
+
+def denial_code(denied: Denied) -> grpc.StatusCode:
+    return grpc.StatusCode.PERMISSION_DENIED if denied.known_token else grpc.StatusCode.UNAUTHENTICATED
+
+
+def new_server(address: Address, flag: str, tls: TlsSettings | None, options: dict[str, int]) -> grpc.aio.Server:
+    address.listen(flag).close()  # gRPC would not say why it cannot bind
+    # By default a second server shares a taken port in silence.
+    server = grpc.aio.server(options=[("grpc.so_reuseport", 0), *options.items()])
+    if tls is None:
+        server.add_insecure_port(str(address))
+    else:
+        client_ca = tls.client_ca_file.read_bytes() if tls.client_ca_file else None
+        pair = (tls.key_file.read_bytes(), tls.cert_file.read_bytes())
+        server.add_secure_port(str(address), grpc.ssl_server_credentials([pair], client_ca, client_ca is not None))
+    return server

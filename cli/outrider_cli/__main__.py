@@ -1,0 +1,3 @@
+from outrider_cli.main import app
+
+app(prog_name="outrider")

@@ -1,0 +1,156 @@
+"""Every package's settings as one, read from flags, then `OUTRIDER_*` variables, then the YAML file."""
+
+import os
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import Field, HttpUrl, PlainValidator, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+from outrider_access.listeners import Address
+from outrider_access.settings import AccessSettings
+from outrider_cli.defaults import DEFAULT_WEB, default_data_dir
+from outrider_cli.errors import Problem
+from outrider_core.settings import CoreSettings
+from outrider_receiver.settings import ReceiverSettings
+from outrider_store.settings import StoreSettings
+
+_PREFIX = "OUTRIDER_"
+Listen = Annotated[Address, PlainValidator(lambda text: Address.parse(str(text)))]
+
+
+class Settings(CoreSettings, ReceiverSettings, AccessSettings):
+    data_dir: Path = Field(default_factory=default_data_dir)
+    public_url: HttpUrl | None = None
+    otlp_grpc: Listen = Address.parse("127.0.0.1:4317")
+    otlp_http: Listen = Address.parse("127.0.0.1:4318")
+    control: Listen = Address.parse("127.0.0.1:4319")
+    web: Listen = Address.parse(DEFAULT_WEB)
+    store: StoreSettings = StoreSettings()
+
+
+class _FromEnvironment(BaseSettings, Settings):  # type: ignore[misc]
+    """Only lends its fields to the reader of variables."""
+
+
+@dataclass
+class _Source:
+    name: str
+    values: dict[str, Any]
+
+    def holds(self, path: tuple[Any, ...]) -> int:
+        """How much of the path leads somewhere here."""
+        level: Any = self.values
+        for depth, key in enumerate(path):
+            try:
+                level = level[key]
+            except (KeyError, IndexError, TypeError):
+                return depth
+        return len(path)
+
+
+def load_settings(config: Path | None, **flags: object) -> Settings:
+    sources = [
+        _Source("the command line", {name: value for name, value in flags.items() if value is not None}),
+        _Source("the environment", _read_environment()),
+        _Source(str(config), _read_file(config) if config else {}),
+    ]
+    merged: dict[str, Any] = {}
+    for source in reversed(sources):
+        if isinstance(source.values.get("forward"), str):
+            source.values["forward"] = {"endpoint": source.values["forward"]}
+        merged = _overlay(merged, source.values)
+    try:
+        settings = Settings.model_validate(merged)
+    except ValidationError as error:
+        raise Problem("\n".join(_explain(fault, sources) for fault in error.errors())) from None
+    return settings.model_copy(update={"data_dir": settings.data_dir.expanduser()})
+
+
+def _read_environment() -> dict[str, Any]:
+    # A bare URL is no JSON, so it must not reach the reader of nested values.
+    reader = EnvSettingsSource(_FromEnvironment, env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
+    url = os.environ.get(f"{_PREFIX}FORWARD", "")
+    if url and not url.startswith("{"):
+        reader.env_vars = {**reader.env_vars, "outrider_forward": "{}", "outrider_forward__endpoint": url}
+    try:
+        return reader()
+    except SettingsError as error:
+        raise Problem(f"the environment: {error}: expected JSON") from None
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        document = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise Problem(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        # Not the error's own text, which quotes the line, and that may hold a secret.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Problem(f"{path}: line {line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise Problem(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+    if not isinstance(document, dict | None):
+        raise Problem(f"{path}: expected `key: value` lines")
+    return _without_blanks(document or {})
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves every value as it was typed, for its setting to read: `007` and `no` are fine names. Refuses repeats."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _without_blanks(level: dict[Any, Any]) -> dict[Any, Any]:
+    """A key with nothing after it, such as a section whose lines are commented out, keeps its default."""
+    return {k: _without_blanks(v) if isinstance(v, dict) else v for k, v in level.items() if v is not None}
+
+
+def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    nested = [key for key in above if isinstance(above[key], dict) and isinstance(below.get(key), dict)]
+    return below | above | {key: _overlay(below[key], above[key]) for key in nested}
+
+
+def _explain(fault: ErrorDetails, sources: list[_Source]) -> str:
+    path = tuple(part for part in fault["loc"] if part != "[key]")
+    source = max(sources, key=lambda source: source.holds(path))
+    key = ".".join(map(str, path))
+    if source is sources[0]:
+        key = "--" + str(path[0]).replace("_", "-")
+    elif source is sources[1]:
+        key = _PREFIX + key.upper().replace(".", "__").replace("FORWARD__ENDPOINT", "FORWARD")
+    expected = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "extra_forbidden":
+        known = _keys_beside(path)
+        close = get_close_matches(str(path[-1]), known, n=1)
+        expected = (
+            f"unknown setting; did you mean `{close[0]}`?" if close else f"unknown setting; expected {', '.join(known)}"
+        )
+    elif fault["type"] == "model_type":
+        expected = "expected a section of `key: value` lines"
+    return f"{source.name}: {key}: {expected}"
+
+
+def _keys_beside(path: tuple[Any, ...]) -> list[str]:
+    section: Any = Settings
+    for part in path[:-1]:
+        fields = getattr(section, "model_fields", {})
+        section = fields[part].annotation if part in fields else section.__args__[-1]
+        if type(None) in getattr(section, "__args__", ()):
+            section = section.__args__[0]
+    return sorted(section.model_fields)

@@ -1,0 +1,37 @@
+"""Runs the sample agents, as a program of their own, against this sidecar."""
+
+import asyncio
+import os
+import shlex
+import sys
+
+from outrider_cli.sidecar import Sidecar
+
+
+async def run_sample_agents(sidecar: Sidecar) -> None:
+    settings = sidecar.settings
+    scheme = "https" if settings.tls else "http"
+    # The user's own OpenTelemetry settings would send the samples elsewhere.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "OUTRIDER_"))}
+    environment |= {
+        "OTEL_SERVICE_NAME": "outrider-demo",
+        "OTEL_RESOURCE_ATTRIBUTES": "deployment.environment.name=demo",
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"{scheme}://{settings.otlp_grpc.local}",
+        "OUTRIDER_CONTROL": str(settings.control.local),
+        "OUTRIDER_INGEST_TOKEN": sidecar.guard.secrets["ingest_token"],
+    }
+    # It ends when its input does, so it cannot outlive a sidecar that is killed.
+    agents = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "outrider_demo", env=environment, stdin=asyncio.subprocess.PIPE, start_new_session=True
+    )
+    web = f"{scheme}://{settings.web.local}"
+    command = shlex.join([sys.argv[0], "ps", "--url", web, "--data-dir", str(settings.data_dir)])
+    print(
+        f"\nSample agents are at work. In another terminal:\n\n  {command}\n  curl -s {web}/metrics | grep cost\n",
+        flush=True,
+    )
+    try:
+        await agents.wait()
+    finally:
+        if agents.returncode is None:
+            agents.kill()

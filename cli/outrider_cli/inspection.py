@@ -1,0 +1,60 @@
+"""`ps` and `show`."""
+
+import json
+from typing import Annotated
+from urllib.parse import quote
+
+from typer import Argument, Option, Typer
+
+from outrider_cli import render
+from outrider_cli.client import Client
+from outrider_cli.errors import Problem, reported
+from outrider_cli.options import AsJson, Config, DataDir, Url
+
+commands = Typer()
+TrajectoryId = Annotated[str, Argument(metavar="ID", help="The trace id, or its first 6 digits or more.")]
+
+
+def full_id(client: Client, given: str) -> str:
+    if len(given) < 32:
+        listed = client.get("/api/trajectories", q=given)["trajectories"]
+        matches = [one["id"] for one in listed if one["id"].startswith(given.lower())]
+        if len(matches) > 1:
+            raise Problem(f"{len(matches)} trajectories begin with {given}; give more digits")
+        given = matches[0] if matches else given
+    return quote(given, safe="")
+
+
+@commands.command()
+def ps(
+    status: Annotated[str | None, Option(help="Such as running, or failed,stopped.")] = None,
+    grade: Annotated[str | None, Option(help="light, middle, heavy or unknown.")] = None,
+    search: Annotated[str | None, Option("--search", "-q", help="Part of a name, agent, user or session.")] = None,
+    limit: Annotated[int, Option(min=1, max=10_000)] = 100,
+    url: Url = None,
+    data_dir: DataDir = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """List trajectories, newest first."""
+    with reported():
+        client = Client.find(url, data_dir, config)
+        answer = client.get("/api/trajectories", status=status, grade=grade, q=search, limit=limit)
+    if as_json:
+        print(json.dumps(answer, indent=2))
+    else:
+        render.print_list(answer["trajectories"])
+
+
+@commands.command()
+def show(
+    trajectory: TrajectoryId, url: Url = None, data_dir: DataDir = None, config: Config = None, as_json: AsJson = False
+) -> None:
+    """Show one trajectory as a tree, with time, tokens and cost per call."""
+    with reported():
+        client = Client.find(url, data_dir, config)
+        answer = client.get(f"/api/trajectories/{full_id(client, trajectory)}", content=as_json)
+    if as_json:
+        print(json.dumps(answer, indent=2))
+    else:
+        render.print_tree(answer)

@@ -1,0 +1,48 @@
+"""The `outrider` command. Each subcommand imports what it needs when it runs, so that all of them start fast."""
+
+from typing import Annotated
+
+from typer import Context, Option, Typer
+
+from outrider_cli import inspection
+from outrider_cli.errors import reported
+from outrider_cli.options import Config, DataDir
+
+app = Typer(
+    help="True cost metrics, live trajectories and a stop button for AI agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _listen(what: str, default: int) -> object:
+    return Option(metavar="HOST:PORT", help=f"{what} Default: 127.0.0.1:{default}")
+
+
+@app.command("demo", help="Run the sidecar with sample agents at work.")
+@app.command("serve", help="Run the sidecar.")
+def serve(
+    context: Context,
+    config: Config = None,
+    data_dir: DataDir = None,
+    forward: Annotated[
+        str | None, Option(metavar="URL", help="Where traces go on to: grpc://, grpcs://, http:// or https://.")
+    ] = None,
+    otlp_grpc: Annotated[str | None, _listen("OTLP over gRPC.", 4317)] = None,
+    otlp_http: Annotated[str | None, _listen("OTLP over HTTP.", 4318)] = None,
+    control: Annotated[str | None, _listen("The SDKs' control streams.", 4319)] = None,
+    web: Annotated[str | None, _listen("Metrics and the API.", 4380)] = None,
+) -> None:
+    from outrider_cli import sidecar
+    from outrider_cli.config import load_settings
+    from outrider_cli.demo import run_sample_agents
+
+    with reported():
+        listeners = {"otlp_grpc": otlp_grpc, "otlp_http": otlp_http, "control": control, "web": web}
+        settings = load_settings(config, data_dir=data_dir, forward=forward, **listeners)
+        sidecar.serve(settings, run_sample_agents if context.info_name == "demo" else None)
+
+
+app.add_typer(inspection.commands)

@@ -1,0 +1,154 @@
+"""Starts the sidecar's parts, and stops them in the order that loses nothing."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import ssl
+import sys
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import uvloop
+from filelock import FileLock, Timeout
+
+from outrider_access.guard import Guard
+from outrider_access.listeners import ListenError
+from outrider_cli.config import Settings
+from outrider_cli.errors import Problem
+from outrider_cli.http_server import HttpServer
+from outrider_core import catalogue
+from outrider_core.prices.book import PriceBook
+from outrider_receiver.otlp.grpc_listener import grpc_listener
+from outrider_receiver.otlp.http_listener import HttpListener
+from outrider_receiver.receiver import Receiver
+from outrider_store import retention
+from outrider_store.database import StoreError
+from outrider_store.store import Store
+from outrider_web import trajectories
+from outrider_web.app import create_app
+
+log = logging.getLogger("outrider")
+
+_DRAIN_SECONDS = 5
+_PRUNE_EVERY = 60
+
+# Runs beside the sidecar once that is ready, until it is cancelled.
+Companion = Callable[["Sidecar"], Coroutine[None, None, None]]
+
+
+class Sidecar:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.guard = guard = Guard(settings, settings.data_dir)
+        self.store = store = Store(settings.store, settings.data_dir)
+        self.receiver = receiver = Receiver(settings, settings, store, settings.data_dir)
+        self._ready = False
+        self._store_bytes = 0
+        receiver.health.gauges.append(lambda: [(catalogue.STORE_BYTES, (), self._store_bytes)])
+
+        intake, health, limit, tls = receiver.intake, receiver.health, settings.max_request_size, settings.tls
+        routers = [trajectories.routes(store, settings)]
+        web = create_app(guard, settings.web, receiver.exposition.scrape, lambda: self._ready, routers)
+        otlp = HttpListener(intake, guard, settings.otlp_http, limit, health).app
+        self._http = [
+            HttpServer(otlp, settings.otlp_http, "--otlp-http", tls),
+            HttpServer(web, settings.web, "--web", tls),
+        ]
+        self._grpc = [grpc_listener(intake, guard, settings.otlp_grpc, tls, limit, health)]
+
+    async def run(self, companion: Companion | None) -> None:
+        stop = asyncio.Event()
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+        receiver = self.receiver
+        # A fault in any part ends the process: a restart loses nothing, and a half-working sidecar might.
+        async with asyncio.TaskGroup() as tasks:
+            journal = tasks.create_task(receiver.journal.run())
+            pipeline = tasks.create_task(receiver.pipeline.run())
+            chores = [tasks.create_task(work) for work in (receiver.forwarder.run(), self._prune())]
+            listeners = [tasks.create_task(server.run_until_told()) for server in self._http]
+            await asyncio.gather(*(server.start() for server in self._grpc))
+            while not all(server.started for server in self._http):
+                await asyncio.sleep(0.005)
+            self._announce()
+            if companion:
+                chores.append(tasks.create_task(companion(self)))
+
+            await stop.wait()
+            log.info("stopping")
+            self._ready = False
+            for chore in chores:
+                chore.cancel()
+            for server in self._http:
+                server.should_exit = True
+            await asyncio.gather(*listeners, *(server.stop(2) for server in self._grpc))
+            receiver.pipeline.stop()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(pipeline, _DRAIN_SECONDS)
+            await receiver.forwarder.close(_DRAIN_SECONDS)
+            journal.cancel()
+        self.store.database.close()
+
+    def _announce(self) -> None:
+        settings = self.settings
+        self._ready = True
+        gc.freeze()
+        log.info(
+            "OTLP on %s (gRPC) and %s (HTTP); data in %s", settings.otlp_grpc, settings.otlp_http, settings.data_dir
+        )
+        log.info("ready: metrics at %s://%s/metrics", "https" if settings.tls else "http", settings.web.local)
+
+    async def _prune(self) -> None:
+        while True:
+            try:
+                self._store_bytes = await asyncio.to_thread(
+                    retention.prune, self.store.database, self.settings.store, time.time()
+                )
+            except StoreError as error:
+                log.warning("cannot delete old trajectories: %s", error)
+            await asyncio.sleep(_PRUNE_EVERY)
+
+
+def serve(settings: Settings, companion: Companion | None = None) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    for name in ("outrider", "outrider_receiver", "outrider_control"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    for name, target in PriceBook(settings.prices).unknown_aliases().items():
+        raise Problem(f"prices.aliases.{name}: expected a model that has a price, and {target!r} has none")
+    os.umask(0o077)
+    # Threads hand the GIL back this soon, so that a stop does not wait for a save.
+    sys.setswitchinterval(0.0005)
+    # Long-lived state has no cycles. Walking all of it would only hold up the loop.
+    gc.set_threshold(50_000, 10, 1_000)
+
+    async def main() -> None:
+        try:
+            sidecar = Sidecar(settings)
+        except (ListenError, StoreError) as error:
+            raise Problem(str(error)) from None
+        except ssl.SSLError as error:
+            raise Problem(f"tls: expected PEM files, with the key of that certificate: {error}") from None
+        await sidecar.run(companion)
+
+    with _locked(settings.data_dir):
+        uvloop.run(main())
+
+
+@contextmanager
+def _locked(data_dir: Path) -> Iterator[None]:
+    lock = FileLock(data_dir / "lock", blocking=False, mode=0o600)
+    try:
+        data_dir.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise Problem(f"the data directory {data_dir} is already in use by another Outrider") from None
+    except OSError as error:
+        raise Problem(f"cannot use the data directory {data_dir}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()

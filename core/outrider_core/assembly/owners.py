@@ -1,0 +1,93 @@
+"""Which agent each step belongs to, and how each invocation went."""
+
+from operator import attrgetter
+
+from outrider_core.assembly.ancestry import TOP, Ancestry
+from outrider_core.assembly.trajectory import Trajectory
+from outrider_core.settings import CoreSettings
+from outrider_core.step import AGENT, ERROR, MODEL, NODE, STOPPED, WRAPPER, Step
+from outrider_core.words import Outcome, Status
+
+_agent, _end = attrgetter("agent"), attrgetter("end")
+
+
+class Owners:
+    def __init__(self, trajectory: Trajectory, settings: CoreSettings) -> None:
+        self._trajectory = trajectory
+        self._steps = trajectory.steps
+        self._settings = settings
+        self._named = Ancestry(self._steps, _agent)
+        self._agents = Ancestry(self._steps, lambda step: step.kind is AGENT)
+        # Model calls and failed steps, by the agent span above them or the missing span on the way there.
+        self._work: dict[bytes, list[Step]] = {}
+        self._sorted = 0
+
+    def known(self, step: Step) -> str | None:
+        """None while a span that may name the owner is missing."""
+        # A call without usage waits for a wrapper that may have it.
+        if step.agent and (step.cost is not None or step.kind is not MODEL or step.parent in self._steps):
+            return step.agent
+        found = self._named.nearest(step.parent)
+        if found == TOP:
+            return step.agent or self._settings.default_agent(step.origin.service)
+        above = self._steps.get(found)
+        return None if above is None else step.agent or above.agent
+
+    def best(self, step: Step) -> str:
+        """The owner, or the likeliest one so far."""
+        if owner := self.known(step) or step.agent:
+            return owner
+        # Behind a gap in the trace: the outermost agent, if it was at work in that process at that time.
+        top, agent = self._trajectory.top()
+        if agent and top.origin == step.origin and top.start <= step.start <= (top.end or step.start):
+            return agent
+        return self._settings.default_agent(step.origin.service)
+
+    def invocation(self, agent: Step) -> tuple[Outcome, str]:
+        """The outcome of an agent span, and the model of its last call."""
+        self._sort_work()
+        own = self._work.pop(agent.id, None)
+        if own is None:
+            # Some instrumentors leave the agent's span empty, and hang its work beside it under its name.
+            beside = self._work.get(self._agents.nearest(agent.parent), [])[-256:]
+            own = [step for step in beside if step.agent == agent.agent and agent.start <= step.start <= agent.end]
+        else:
+            own = [step for step in own if not step.agent or step.agent == agent.agent]
+        stopped_at = self._trajectory.stopped_at
+        if agent.state is STOPPED or (agent.state is ERROR and stopped_at is not None and stopped_at <= agent.end):
+            return Outcome.STOPPED, self._last_model(own)
+        return Outcome.ERROR if agent.state is ERROR else _finished(own), self._last_model(own)
+
+    def implied_invocation(self, status: Status) -> tuple[Outcome, str]:
+        """The same for a trajectory that has no agent span."""
+        work = [step for step in self._trajectory.received if step.kind >= NODE]
+        calls = self._trajectory.calls.standing.values()
+        gave_up = status is Status.ABANDONED and calls and max(calls, key=_end).state is ERROR
+        if status is Status.STOPPED:
+            return Outcome.STOPPED, self._last_model(work)
+        return Outcome.ERROR if status is Status.FAILED or gave_up else _finished(work), self._last_model(work)
+
+    def _last_model(self, work: list[Step]) -> str:
+        calls = [step for step in work if step.kind is MODEL and step.model and step.end]
+        return self._trajectory.calls.resolve(max(calls, key=_end).id).model if calls else ""
+
+    def _sort_work(self) -> None:
+        received = self._trajectory.received
+        if self._sorted == len(received):
+            return
+        work, steps = self._work, self._steps
+        # An agent span that turned out to be an echo hands its work up, as does a span that was missing.
+        echoes = [anchor for anchor in work if anchor in steps and steps[anchor].kind is not AGENT]
+        for anchor in echoes:
+            moved, above = work.pop(anchor), self._agents.nearest(anchor)
+            smaller, larger = sorted((moved, work.get(above, [])), key=len)
+            larger += smaller
+            work[above] = larger
+        for step in received[self._sorted :]:
+            if step.kind is MODEL or (step.state is ERROR and NODE <= step.kind < WRAPPER):
+                work.setdefault(self._agents.nearest(step.parent), []).append(step)
+        self._sorted = len(received)
+
+
+def _finished(work: list[Step]) -> Outcome:
+    return Outcome.PARTIAL if any(step.state is ERROR for step in work) else Outcome.SUCCESS

@@ -1,0 +1,98 @@
+"""Where each fact sits among a span's attributes. A producer writes the same keys in the same order again and
+again, so this is worked out once for each order."""
+
+import re
+from collections.abc import Mapping
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+
+from outrider_core.dialects import keys
+from outrider_core.dialects.usage import COUNT_FACTS
+from outrider_core.dialects.values import Raw, decode
+
+# The facts with few distinct values, which together decide a span's kind, names and rates.
+SHAPE_FACTS = (
+    *keys.MARKERS,
+    "agent",
+    "agent_node",
+    "agent_version",
+    "entity",
+    "error_type",
+    "grade_bands",
+    "graph_node",
+    "handoff_from",
+    "owner",
+    "provider",
+    "request_model",
+    "response_model",
+    "service_tier",
+    "stopped",
+    "tool",
+    "tool_status",
+    "workflow",
+)
+# Every list of values gets an empty one appended, so that an absent fact needs no branch.
+ABSENT = -1
+_PROVIDER_KEY = re.compile(r"llm\.\w+\.(\w+)")
+
+
+def any_provider(key: str) -> str:
+    match = _PROVIDER_KEY.fullmatch(key)
+    return f"llm.*.{match[1]}" if match else key
+
+
+class Vocabulary:
+    """The keys that are worth looking for, and their rank within each fact."""
+
+    def __init__(self, keys_by_fact: Mapping[str, tuple[str, ...]]) -> None:
+        self.facts_by_key: dict[str, list[tuple[str, int]]] = {}
+        for fact, names in {**keys_by_fact, **{marker: (marker,) for marker in keys.MARKERS}}.items():
+            for rank, name in enumerate(names):
+                self.facts_by_key.setdefault(name, []).append((fact, rank))
+        self.metadata_keys = [key for key in self.facts_by_key if key.startswith("metadata.")]
+        self._metadata_names = [key.removeprefix("metadata.") for key in self.metadata_keys]
+
+    def unpack_metadata(self, raw: Raw) -> list[Raw]:
+        """The values of `metadata_keys` inside a JSON attribute."""
+        found = decode(raw)
+        try:
+            found = msgspec.json.decode(found) if isinstance(found, str) else found
+        except (msgspec.DecodeError, RecursionError):
+            found = None
+        if not isinstance(found, dict):
+            found = {}
+        return [b"" if (value := found.get(name)) is None else str(value) for name in self._metadata_names]
+
+
+class Layout:
+    def __init__(self, span_keys: tuple[bytes, ...], vocabulary: Vocabulary) -> None:
+        names = [key.decode(errors="replace") for key in span_keys]
+        self.metadata = names.index("metadata") if "metadata" in names else None
+        own = len(names)
+        if self.metadata is not None:
+            names += vocabulary.metadata_keys
+        ranked: dict[str, list[tuple[int, int]]] = {}
+        known = vocabulary.facts_by_key
+        for index, name in enumerate(names):
+            for fact, rank in known.get(name) or known.get(any_provider(name)) or ():
+                ranked.setdefault(fact, []).append((rank, index))
+        places = {fact: tuple(index for _, index in sorted(found)) for fact, found in ranked.items()}
+
+        def first(fact: str) -> int:
+            return places.get(fact, (ABSENT,))[0]
+
+        self.shape_places = [(fact, index) for fact in SHAPE_FACTS for index in places.get(fact, ())]
+        self.pick_shape = itemgetter(ABSENT, *(index for _, index in self.shape_places))
+        self.shapes: dict[Any, Any] = {}
+        self.pick_counts = itemgetter(*map(first, COUNT_FACTS))
+        self.usage_object = first("usage_object")
+        self.has_usage = any(0 <= first(fact) < own for fact in ("input_tokens", "output_tokens", "usage_object"))
+        self.session = places.get("session_id", ())
+        self.user = places.get("user_id", ())
+        self.response_id = first("response_id")
+        self.tool_call_id = first("tool_call_id")
+        self.tool_arguments = first("tool_arguments")
+        self.tool_result = first("tool_result")
+        self.streamed = "first_chunk" in places

@@ -1,0 +1,259 @@
+"""Turns an OTLP request into steps. This is the hot path: all that can be is looked up, not worked out."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from zlib import crc32
+
+from outrider_core import redact
+from outrider_core.dialects import keys
+from outrider_core.dialects.classify import classify
+from outrider_core.dialects.failures import TOOL_RESULT_IS_ERROR, read_failure, was_cut_short
+from outrider_core.dialects.layout import ABSENT, Layout, Vocabulary
+from outrider_core.dialects.usage import fill_from_usage_object, read_usage
+from outrider_core.dialects.values import COUNTS, NAMES, Memo, as_name, decode
+from outrider_core.prices.book import PriceBook
+from outrider_core.prices.tariff import Tariff
+from outrider_core.settings import SPAN_KINDS, CoreSettings
+from outrider_core.step import ENTRY, ERROR, MODEL, ORDINARY, STOPPED, TOOL, Kind, Origin, Step
+from outrider_core.wire import Envelope, FlatRequest, InstrumentationScope, Resource, Span, plain_attributes
+
+_STATUS_WITHOUT_ERROR = frozenset({b"", b"\x18\x00", b"\x18\x01"})
+_NO_PARENT = bytes(8)
+_REMOTE_PARENT = 0x200
+_SERVER_AND_CONSUMER = (2, 5)
+_LAST_STORABLE_TIME = 2**63 - 1
+_SUMMARY_SPAN = keys.SUMMARY_SPAN.encode()
+_CACHE_BYTES = 8_000_000
+_SLICE = 512
+_BANDS = re.compile(r"\s*(\d{1,9})\s*,\s*(\d{1,9})\s*")
+# LangChain wraps a tool's arguments together with the run's tags and counters, which differ on every call.
+_WRAPPED_ARGUMENTS = re.compile(rb'\{"input_str": "((?:[^"\\]|\\.)*)"')
+
+
+@dataclass(slots=True, frozen=True)
+class _Shape:
+    """What all spans with the same names, markers and model have in common."""
+
+    kind: Kind
+    name: str
+    agent: str
+    model: str
+    tariff: Tariff | None
+    error_type: str
+    failed: bool
+    stopped: bool
+    bands: tuple[int, int] | None
+    version: str
+    unusual: bool
+
+
+class Reader:
+    def __init__(self, settings: CoreSettings) -> None:
+        self._settings = settings
+        self.prices = PriceBook(settings.prices)
+        known = settings.attribute_keys()
+        self._vocabulary = Vocabulary(known)
+        self._plain_vocabulary = Vocabulary({fact: known[fact] + keys.PLAIN.get(fact, ()) for fact in known})
+        named = {**keys.SPAN_NAMES, **{name: SPAN_KINDS[kind] for name, kind in settings.span_names.items()}}
+        self._named_kinds = {name.encode(): kind for name, kind in named.items()}
+        self._layouts: dict[tuple[Any, ...], Layout] = {}
+        self._cached_bytes = 0
+        self._resources = Memo(_read_resource, 2_000)
+        self._sources = Memo(_read_source, 2_000)
+
+    def read(self, request: bytes, tenant: str, traces: dict[bytes, list[Step]], live: bool = False) -> Iterator[int]:
+        """Adds the request's steps to `traces`, pausing after each slice to give its number of spans.
+
+        In a `live` request, an end time of 0 means that the span has only started.
+        """
+        suspect = redact.suspect(request)
+        envelopes = Envelope.FromString(request).resources
+        for resource, envelope in zip(FlatRequest.FromString(request).resources, envelopes, strict=True):
+            service, environment, version, bands = self._resources[resource.resource]
+            origin = Origin(service, environment, tenant, bands)
+            for scope, packed in zip(resource.scopes, envelope.scopes, strict=True):
+                source = self._sources[scope.scope]
+                for at in range(0, len(scope.spans), _SLICE):
+                    spans, wholes = scope.spans[at : at + _SLICE], packed.items[at : at + _SLICE]
+                    self._read_spans(spans, wholes, origin, version, source, suspect, live, traces)
+                    yield len(spans)
+
+    def _read_spans(
+        self,
+        spans: list[Any],
+        wholes: list[bytes],
+        origin: Origin,
+        version: str,
+        source: str,
+        suspect: bool,
+        live: bool,
+        traces: dict[bytes, list[Step]],
+    ) -> None:
+        layouts, named_kinds = self._layouts, self._named_kinds
+        keeps_content = self._settings.keeps_content(origin.service)
+        for span, whole in zip(spans, wholes, strict=True):
+            name = span.name
+            if name == _SUMMARY_SPAN:
+                continue
+            attributes = span.attributes
+            span_keys, values = attributes.keys[:], attributes.values[:]
+            if len(span_keys) != len(values):
+                span_keys, values = _pair_up(whole)
+            layout_key = (source, name in named_kinds, *span_keys)
+            layout = layouts.get(layout_key) or self._new_layout(layout_key)
+            if layout.metadata is not None:
+                values += self._vocabulary.unpack_metadata(values[layout.metadata])
+            values.append(b"")
+            shape_key = (name, layout.pick_shape(values))
+            shape = layout.shapes.get(shape_key) or self._new_shape(layout, shape_key, source, values)
+
+            start, end, parent = span.start_time_unix_nano, span.end_time_unix_nano, span.parent_span_id
+            if not 0 < start <= end <= _LAST_STORABLE_TIME:
+                start, end = _sane_times(start, end, live)
+            if parent == _NO_PARENT:
+                parent = b""
+            kind = shape.kind
+            step = Step(span.span_id, parent, start, end, kind, origin, shape.name, shape.agent)
+            for place in layout.session:
+                if session := NAMES[values[place]]:
+                    step.session = session
+                    break
+            for place in layout.user:
+                if user := NAMES[values[place]]:
+                    step.user = user
+                    break
+
+            failed = shape.failed
+            if kind is ORDINARY:
+                if parent and (span.flags & _REMOTE_PARENT or span.kind in _SERVER_AND_CONSUMER):
+                    step.kind = ENTRY
+            else:
+                step.source = source
+                if keeps_content:
+                    step.span = redact.clean_span(whole) if suspect else whole
+                if kind is MODEL:
+                    _read_call(step, shape, layout, values, span)
+                elif kind is TOOL:
+                    step.key = values[layout.tool_call_id]
+                    step.arguments = _checksum(values[layout.tool_arguments])
+                    result = values[layout.tool_result]
+                    failed = failed or (b"rror" in result and TOOL_RESULT_IS_ERROR.search(result) is not None)
+                else:
+                    step.version = shape.version or version
+            if failed or shape.unusual or span.status not in _STATUS_WITHOUT_ERROR:
+                _read_unusual(step, shape, layout, whole, failed, keeps_content)
+
+            if (steps := traces.get(trace_id := span.trace_id)) is None:
+                traces[trace_id] = [step]
+            else:
+                steps.append(step)
+
+    def _new_layout(self, key: tuple[Any, ...]) -> Layout:
+        _, named, *span_keys = key
+        self._make_room(2_000 + sum(len(span_key) + 50 for span_key in span_keys))
+        layout = self._layouts[key] = Layout(tuple(span_keys), self._plain_vocabulary if named else self._vocabulary)
+        return layout
+
+    def _new_shape(self, layout: Layout, key: tuple[bytes, Any], source: str, values: list[Any]) -> _Shape:
+        facts: dict[str, str] = {}
+        for fact, place in reversed(layout.shape_places):
+            if value := NAMES[values[place]]:
+                facts[fact] = value
+        span_name = as_name(redact.clean_text(key[0][:2_000]).decode(errors="replace"))
+        kind, name, agent = classify(span_name, source, facts, self._named_kinds.get(key[0]), layout.has_usage)
+        requested, answered = facts.get("request_model", ""), facts.get("response_model", "")
+        tariff = None
+        if kind is MODEL:
+            tariff = self.prices.find(requested, answered, facts.get("provider", ""), facts.get("service_tier", ""))
+        stopped, bands = facts.get("stopped", "").lower() == "true", _read_bands(facts.get("grade_bands"))
+        shape = _Shape(
+            kind,
+            name if kind is not ORDINARY else "",
+            agent,
+            answered or requested,
+            tariff,
+            facts.get("error_type", ""),
+            "error_type" in facts or facts.get("tool_status") in ("error", "failure"),
+            stopped,
+            bands,
+            facts.get("agent_version", ""),
+            stopped or bands is not None,
+        )
+        self._make_room(500 + len(key[0]) + sum(len(values[place]) for _, place in layout.shape_places))
+        layout.shapes[key] = shape
+        return shape
+
+    def _make_room(self, size: int) -> None:
+        self._cached_bytes += size
+        if self._cached_bytes > _CACHE_BYTES:
+            self._layouts.clear()
+            self._cached_bytes = 0
+
+
+def _read_call(step: Step, shape: _Shape, layout: Layout, values: list[Any], span: Any) -> None:
+    step.model = shape.model
+    step.key = values[layout.response_id]
+    counts = list(map(COUNTS.__getitem__, layout.pick_counts(values)))
+    if layout.usage_object != ABSENT:
+        counts = fill_from_usage_object(counts, str(decode(values[layout.usage_object])))
+    usage = step.usage = read_usage(counts, span.dropped_attributes_count > 0)
+    if usage is not None and shape.tariff is not None and not usage.incomplete:
+        step.cost, step.cache_savings = shape.tariff.price(usage, step.start)
+
+
+def _read_unusual(step: Step, shape: _Shape, layout: Layout, whole: bytes, failed: bool, keeps_content: bool) -> None:
+    if shape.bands:
+        step.origin = Origin(step.origin.service, step.origin.environment, step.origin.tenant, shape.bands)
+    if shape.stopped:
+        step.state = STOPPED
+        return
+    step.state, kind, message = read_failure(Span.FromString(whole), shape.error_type, failed)
+    if step.state is not ERROR:
+        return
+    # An error's message may quote the prompt.
+    shown = ": ".join(filter(None, (kind, message if keeps_content else "")))
+    step.error = as_name(redact.clean_text(shown[:2_000].encode()).decode(errors="replace"))
+    if step.kind is MODEL and step.cost is None:
+        nothing_served = step.usage is None or not (step.usage.input or step.usage.output)
+        if nothing_served and not layout.streamed and not was_cut_short(kind, message):
+            step.cost = 0.0
+
+
+def _checksum(arguments: bytes) -> int:
+    if not arguments:
+        return 0
+    wrapped = _WRAPPED_ARGUMENTS.search(arguments) if arguments.find(b'{"input_str"', 0, 20) >= 0 else None
+    return crc32(wrapped[1] if wrapped else arguments) + 1
+
+
+def _pair_up(whole: bytes) -> tuple[list[bytes], list[bytes]]:
+    """The slow way, for a span in which some key has no value."""
+    pairs = Span.FromString(whole).attributes
+    return [pair.key for pair in pairs], [pair.value.SerializeToString() for pair in pairs]
+
+
+def _sane_times(start: int, end: int, live: bool) -> tuple[int, int]:
+    start, end = (time if time <= _LAST_STORABLE_TIME else 0 for time in (start, end))
+    start = start or end or 1
+    return start, 0 if live and not end else max(start, end)
+
+
+def _read_bands(text: object) -> tuple[int, int] | None:
+    match = _BANDS.fullmatch(text) if isinstance(text, str) else None
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def _read_source(raw: bytes) -> str:
+    return as_name(InstrumentationScope.FromString(raw).name.decode(errors="replace"))
+
+
+def _read_resource(raw: bytes) -> tuple[str, str, str, tuple[int, int] | None]:
+    found = plain_attributes(Resource.FromString(raw).attributes)
+    return (
+        as_name(found.get("service.name")) or "unknown_service",
+        as_name(found.get("deployment.environment.name") or found.get("deployment.environment")),
+        as_name(found.get("service.version")),
+        _read_bands(found.get("outrider.grade.bands")),
+    )

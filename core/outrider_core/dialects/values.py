@@ -1,0 +1,57 @@
+"""Decodes attribute values. Most repeat, so each decoder remembers its answers."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from outrider_core.wire import AnyValue, plain
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+MAX_NAME_LENGTH = 256
+MAX_COUNT = 10**12
+# A count that is there but makes no sense, as opposed to one that is absent.
+UNREADABLE = -1
+
+# An encoded AnyValue, or text that came out of a JSON attribute. Empty bytes are an absent value.
+Raw = bytes | str
+
+
+class Memo(dict[K, V]):
+    """A function's answers, read by indexing: several times faster than a call through `lru_cache`."""
+
+    def __init__(self, compute: Callable[[K], V], capacity: int = 20_000) -> None:
+        self._compute = compute
+        self._capacity = capacity
+
+    def __missing__(self, key: K) -> V:
+        value = self._compute(key)
+        if len(self) >= self._capacity:
+            self.clear()
+        if not isinstance(key, bytes | str) or len(key) <= 1024:
+            self[key] = value
+        return value
+
+
+def decode(raw: Raw) -> Any:
+    return raw if isinstance(raw, str) else plain(AnyValue.FromString(raw))
+
+
+def as_name(value: object) -> str:
+    """Text that is safe as a label and in any database."""
+    return "" if value is None else str(value)[:MAX_NAME_LENGTH].replace("\0", "\ufffd")
+
+
+def _count(raw: Raw) -> int | None:
+    value = decode(raw)
+    if value is None or value == "":
+        return None
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        return UNREADABLE
+    return round(number) if 0 <= number <= MAX_COUNT and not isinstance(value, bool) else UNREADABLE
+
+
+NAMES: Memo[Raw, str] = Memo(lambda raw: as_name(decode(raw)))
+COUNTS: Memo[Raw, int | None] = Memo(_count, 50_000)

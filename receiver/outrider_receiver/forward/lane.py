@@ -1,0 +1,146 @@
+"""What waits for one destination and tenant. Lanes fail and retry apart from each other."""
+
+import asyncio
+import logging
+import random
+import time
+from collections import deque
+
+from outrider_core import catalogue
+from outrider_receiver.forward.courier import Courier, Piece
+from outrider_receiver.forward.transports import Cause, Failure
+from outrider_receiver.journal import Journal
+from outrider_receiver.metrics.health import Health
+from outrider_receiver.records import Entry
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 0.1, 5.0, 60.0
+_SENDERS = 4
+# Small requests are joined up to this size.
+_BATCH_BYTES = 2**20
+_ROOM_SECONDS = 0.02
+
+
+class Lane:
+    def __init__(
+        self, courier: Courier, tenant: str, journal: Journal, room: asyncio.Semaphore, health: Health
+    ) -> None:
+        self.courier = courier
+        self.tenant = tenant
+        self.backlog_bytes = 0
+        self.problem = ""
+        self.delivered_at = -float("inf")
+        self.senders: set[asyncio.Task[None]] = set()
+        self._journal = journal
+        self._room = room
+        self._health = health
+        self._queue: deque[Entry] = deque()
+        # Requests that failed with an error that may be their own. Each is tried alone, between the others.
+        self._suspects: deque[Entry] = deque()
+        self._taken: dict[int, Entry] = {}
+        self._pause = 0.0
+        self._suspects_turn = False
+
+    def add(self, entry: Entry) -> None:
+        self._queue.append(entry)
+        self.backlog_bytes += entry.size
+        if len(self.senders) < (_SENDERS if self.backlog_bytes > _BATCH_BYTES and not self.problem else 1):
+            sender = asyncio.create_task(self._send_all())
+            self.senders.add(sender)
+            sender.add_done_callback(self.senders.discard)
+
+    def oldest(self) -> Entry | None:
+        heads = (*self._taken.values(), *self._suspects, *([self._queue[0]] if self._queue else ()))
+        return min(heads, key=lambda entry: entry.position, default=None)
+
+    def take_before(self, position: int) -> list[Entry]:
+        """Hands over the waiting entries that lie before a position. They stay pinned until `release`."""
+        taken = [entry for entry in self._suspects if entry.position < position]
+        self._suspects = deque(entry for entry in self._suspects if entry.position >= position)
+        while self._queue and self._queue[0].position < position:
+            taken.append(self._queue.popleft())
+        self._taken.update((entry.position, entry) for entry in taken)
+        return taken
+
+    def release(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self.backlog_bytes -= self._taken.pop(entry.position).size
+
+    def put_back(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            del self._taken[entry.position]
+        # Another sender may have put newer ones back first.
+        newest = max((entry.position for entry in entries), default=-1)
+        while self._queue and self._queue[0].position < newest:
+            entries = [*entries, self._queue.popleft()]
+        self._queue.extendleft(sorted(entries, key=lambda entry: -entry.position))
+
+    async def _send_all(self) -> None:
+        while self._queue or self._suspects:
+            if self.backlog_bytes < _BATCH_BYTES:
+                await asyncio.sleep(_ROOM_SECONDS)  # each call has a cost, so let small requests gather
+            async with self._room:
+                pause = await self._send_next()
+            if pause and len(self.senders) > 1:
+                break  # one sender is enough to find out when it works again
+            await asyncio.sleep(pause)
+        self.senders.discard(asyncio.current_task())
+
+    async def _send_next(self) -> float:
+        """Returns how long to pause."""
+        batch = self._next_batch()
+        if not batch:
+            return 0
+        try:
+            payloads = await asyncio.to_thread(self._journal.files.read, batch)
+            pieces: list[Piece] = [(b"".join(payloads), sum(entry.items for entry in batch))]
+            await self._deliver(pieces)
+        except (Failure, OSError) as error:
+            failure = error if isinstance(error, Failure) else Failure(Cause.AWAY, f"cannot read the journal: {error}")
+            if failure.cause is Cause.UNCLEAR:
+                self._suspects += [self._taken.pop(entry.position) for entry in batch]
+            else:
+                self.put_back(batch)
+            return self._note(failure)
+        self.release(batch)
+        if self.problem and not self._suspects:
+            log.info("forwarding %s works again", self._name)
+            self.problem = ""
+        self._pause, self.delivered_at = 0.0, time.monotonic()
+        return 0
+
+    async def _deliver(self, pieces: list[Piece]) -> None:
+        """Once some pieces are through, stays with the rest: starting over could meet a rate limit for ever."""
+        whole = pieces[0]
+        while True:
+            try:
+                return await self.courier.deliver(pieces, self.tenant)
+            except Failure as failure:
+                if failure.cause is not Cause.AWAY or sum(items for _, items in pieces) == whole[1]:
+                    raise
+                await asyncio.sleep(self._note(failure))
+
+    def _next_batch(self) -> list[Entry]:
+        self._suspects_turn = bool(self._suspects) and not (self._suspects_turn and self._queue)
+        batch = [self._suspects.popleft()] if self._suspects_turn else []
+        size, most = 0, min(_BATCH_BYTES, self.courier.most_bytes)
+        while not self._suspects_turn and self._queue and (not batch or size + self._queue[0].size <= most):
+            batch.append(self._queue.popleft())
+            size += batch[-1].size
+        self._taken.update((entry.position, entry) for entry in batch)
+        return batch
+
+    def _note(self, failure: Failure) -> float:
+        self._health.add(catalogue.FORWARD_FAILURES, 1, self.courier.signal)
+        if not self.problem:
+            log.warning("forwarding %s fails, and will be retried: %s", self._name, failure)
+        self.problem = str(failure)
+        if failure.cause is Cause.UNCLEAR and self._suspects_turn and self._queue:
+            return 0  # fresh requests need not wait behind one that may be bad in itself
+        self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+        return max(self._pause * random.uniform(0.7, 1), min(failure.retry_after, _LONGEST_ASKED_PAUSE))
+
+    @property
+    def _name(self) -> str:
+        return f"{self.courier.signal} of tenant {self.tenant!r}" if self.tenant else self.courier.signal

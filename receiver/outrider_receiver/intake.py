@@ -1,0 +1,84 @@
+"""The only way in: checks a request, and answers once it is on disk."""
+
+import re
+import time
+from dataclasses import dataclass
+
+from google.protobuf.message import DecodeError
+
+from outrider_core import catalogue
+from outrider_receiver.forward.forwarder import Forwarder
+from outrider_receiver.journal import Journal
+from outrider_receiver.metrics.health import Health
+from outrider_receiver.otlp import validation
+from outrider_receiver.otlp.refusals import Busy, Malformed
+from outrider_receiver.otlp.validation import Checked
+from outrider_receiver.records import Kind, Record, Signal
+from outrider_receiver.settings import ReceiverSettings
+
+_MOST_UNWRITTEN_BYTES = 64 * 2**20
+# Tempo's limit. Any other character could not travel on as a header.
+_TENANT = re.compile(r"[ -~]{0,150}")
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    rejected: int = 0
+    reason: str = ""
+
+
+class Intake:
+    def __init__(self, journal: Journal, forwarder: Forwarder, settings: ReceiverSettings, health: Health) -> None:
+        self._journal = journal
+        self._forwarder = forwarder
+        self._health = health
+        forwards_spans = forwarder.delivers(Signal.TRACES) and not settings.forward.only_own
+        self._kinds = {
+            Signal.TRACES: Kind.TRACES if forwards_spans else Kind.KEPT,
+            Signal.LOGS: Kind.LOGS,
+            Signal.METRICS: Kind.METRICS,
+        }
+
+    async def export(self, signal: Signal, request: bytes, tenant: str, transport: str, unreadable: int = 0) -> Receipt:
+        """Takes an OTLP request. `unreadable` counts the items that were lost in turning it into protobuf."""
+        checked = _check(signal, request, tenant)
+        if signal is not Signal.TRACES and not self._forwarder.delivers(signal):
+            rejected = checked.items + unreadable
+            self._health.add(catalogue.REJECTED, rejected, signal, "no_destination")
+            reason = f"Outrider keeps no {signal}: set forward.{signal}.endpoint to pass them on"
+            return Receipt(rejected, reason if rejected else "")
+        if checked.items:
+            await self.append(Record(self._kinds[signal], tenant, checked.request, checked.items, time.time()))
+            self._health.add(catalogue.RECEIVED, checked.items, signal, transport)
+        if rejected := checked.invalid + unreadable:
+            self._health.add(catalogue.REJECTED, rejected, signal, "invalid")
+            return Receipt(rejected, validation.WHY_INVALID if checked.invalid else "a field has the wrong JSON type")
+        return Receipt()
+
+    async def append_live(self, request: bytes, tenant: str) -> None:
+        """Takes spans that are assembled but never forwarded: starts, and facts of control."""
+        checked = _check(Signal.TRACES, request, tenant)
+        if checked.items:
+            await self.append(Record(Kind.LIVE, tenant, checked.request, checked.items, time.time()))
+
+    async def append(self, record: Record) -> None:
+        journal = self._journal
+        if journal.unwritten_bytes > _MOST_UNWRITTEN_BYTES:
+            raise Busy("requests come faster than the disk takes them")
+        if journal.size + journal.unwritten_bytes >= journal.limit:
+            raise Busy("the journal is full: forwarding or the store is behind")
+        if self._forwarder.has_had_its_share(record):
+            raise Busy("too much of this tenant's data waits for a destination that does not take it")
+        try:
+            await journal.append(record)
+        except OSError as error:
+            raise Busy(f"cannot write the journal: {error.strerror}") from None
+
+
+def _check(signal: Signal, request: bytes, tenant: str) -> Checked:
+    if not _TENANT.fullmatch(tenant):
+        raise Malformed("X-Scope-OrgID must be at most 150 printable ASCII characters")
+    try:
+        return validation.check(signal, request)
+    except DecodeError as error:
+        raise Malformed(f"not an OTLP {signal} request: {error}") from None

@@ -1,0 +1,104 @@
+"""The queue on disk that every request passes through. Readers follow it at their own pace."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from outrider_receiver.records import Entry, Record
+from outrider_receiver.segments import Segments
+
+_LARGEST_SEGMENT = 32 * 2**20
+
+
+class Journal:
+    def __init__(self, directory: Path, limit: int) -> None:
+        self.limit = limit
+        self.files = Segments(directory, min(_LARGEST_SEGMENT, limit // 16))
+        self.end = self.files.end
+        self.unwritten_bytes = 0
+        # Called with each group of records once it is on disk.
+        self.followers: list[Callable[[list[Entry]], None]] = []
+        # For each reader by name, the position from which it would start again after a crash.
+        self.cursors: dict[str, int] = {}
+        self._waiting: list[tuple[Record, asyncio.Future[None]]] = []
+        self._work = asyncio.Event()
+
+    @property
+    def start(self) -> int:
+        return self.files.starts[0]
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    def append(self, record: Record) -> asyncio.Future[None]:
+        """Done once the record is on disk. Fails with OSError when it cannot be."""
+        written = asyncio.get_running_loop().create_future()
+        self._waiting.append((record, written))
+        self.unwritten_bytes += len(record.payload)
+        self._work.set()
+        return written
+
+    def move_cursor(self, name: str, position: int) -> None:
+        if self.cursors.get(name) != position:
+            self.cursors[name] = position
+            self._work.set()
+
+    def passed_by_others(self, name: str) -> int:
+        return min((position for other, position in self.cursors.items() if other != name), default=self.end)
+
+    async def read(self, position: int, most_bytes: int, most_items: int) -> tuple[list[tuple[Entry, bytes]], int]:
+        """The records from a position on, and the position after them."""
+
+        def read_to(end: int) -> tuple[list[tuple[Entry, bytes]], int]:
+            entries, items = [], 0
+            for entry in self.files.scan(position, end):
+                entries.append(entry)
+                items += entry.items
+                if entry.end - position >= most_bytes or items >= most_items:
+                    end = entry.end
+                    break
+            return list(zip(entries, self.files.read(entries), strict=True)), end
+
+        return await asyncio.to_thread(read_to, self.end)
+
+    async def run(self) -> None:
+        """Writes all that is waiting with one sync, and deletes what every reader has passed."""
+        while True:
+            await self._work.wait()
+            self._work.clear()
+            if self._waiting:
+                await self._write()
+            passed = min(self.cursors.values(), default=self.start)
+            starts = self.files.starts
+            if passed == self.end > starts[-1] or (len(starts) > 1 and starts[1] <= passed):
+                await asyncio.to_thread(self._trim, passed)
+
+    async def _write(self) -> None:
+        group, self._waiting = self._waiting, []
+        failure: OSError | None = None
+        try:
+            entries = await asyncio.to_thread(self.files.append, [record for record, _ in group])
+        except OSError as error:
+            failure = error
+        else:
+            self.end = self.files.end
+            for follower in self.followers:
+                follower(entries)
+        for record, written in group:
+            self.unwritten_bytes -= len(record.payload)
+            if written.cancelled():
+                continue
+            if failure:
+                written.set_exception(failure)
+            else:
+                written.set_result(None)
+
+    def _trim(self, passed: int) -> None:
+        self.files.delete_before(passed)
+        if passed == self.files.end:
+            # So that prompts and credentials do not linger in an idle journal.
+            with suppress(OSError):
+                self.files.roll()
+            self.files.delete_before(passed)

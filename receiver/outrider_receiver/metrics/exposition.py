@@ -1,0 +1,89 @@
+"""Answers a scrape.
+
+Prometheus takes a series' first value for its starting point, so `increase()` would miss a new model's first dollar.
+Each scraper is therefore shown a series that is new to it at 0, once.
+"""
+
+import asyncio
+import gzip
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import Metric as Family
+from prometheus_client import ProcessCollector
+from prometheus_client.exposition import choose_encoder, gzip_accepted
+from prometheus_client.registry import Collector
+from prometheus_client.samples import Exemplar
+
+from outrider_core.catalogue import CATALOGUE, Metric
+from outrider_receiver.metrics.counters import Counters, Series
+from outrider_receiver.metrics.health import Health, Labels
+
+_MOST_SCRAPERS = 1_000
+Scraper = tuple[str, str]  # address and user agent
+
+
+class Exposition:
+    def __init__(self, counters: Counters, health: Health) -> None:
+        self._counters = counters
+        self._health = health
+        self._last_seen: dict[Scraper, int] = {}
+
+    async def scrape(self, scraper: Scraper, accept: str, accept_encoding: str) -> tuple[bytes, dict[str, str]]:
+        """The body and its headers."""
+        counters = self._counters
+        # One never seen gets the true values: a lifetime's total must not look like fresh spend.
+        seen = self._last_seen.pop(scraper, counters.publication)
+        self._last_seen[scraper] = counters.publication
+        if len(self._last_seen) > _MOST_SCRAPERS:
+            del self._last_seen[next(iter(self._last_seen))]
+        series = {metric: dict(by_labels) for metric, by_labels in counters.published.items()}
+        readings = [(*key, value) for key, value in self._health.counters.items()]
+        for metric, labels, value in [*readings, *(reading for read in self._health.gauges for reading in read())]:
+            shown = series.setdefault(metric, {}).setdefault(labels, Series((0,), 0))
+            shown.values = (shown.values[0] + value,)
+
+        encode, content_type = choose_encoder(accept)
+        body = await asyncio.to_thread(encode, Snapshot(series, seen))
+        if not gzip_accepted(accept_encoding):
+            return body, {"Content-Type": content_type}
+        return await asyncio.to_thread(gzip.compress, body, 1), {
+            "Content-Type": content_type,
+            "Content-Encoding": "gzip",
+        }
+
+
+class Snapshot(Collector):
+    def __init__(self, series: dict[Metric, dict[Labels, Series]], seen: int) -> None:
+        self._series = series
+        self._seen = seen
+
+    def collect(self) -> Iterator[Family]:
+        for metric in CATALOGUE.values():
+            family = Family(metric.name.removesuffix("_total"), metric.help, metric.type)
+            bounds = [*(str(float(bound)) for bound in metric.buckets), "+Inf"]
+            for labels, series in self._series.get(metric, {}).items():
+                if series.born > self._seen:
+                    series = Series((0,) * len(series.values), 0)
+                named = dict(zip(metric.labels, map(str, labels), strict=True))
+                if metric.buckets:
+                    _add_histogram(family, named, bounds, series)
+                else:
+                    family.add_sample(metric.name, named, round(series.values[0], 12), exemplar=_exemplar(series, 0))
+            yield family
+        yield from ProcessCollector(registry=None).collect()
+
+
+def _add_histogram(family: Family, labels: dict[str, str], bounds: list[str], series: Series) -> None:
+    counts = list(accumulate(series.values[:-1]))
+    for bucket, (bound, count) in enumerate(zip(bounds, counts, strict=True)):
+        family.add_sample(f"{family.name}_bucket", labels | {"le": bound}, count, exemplar=_exemplar(series, bucket))
+    family.add_sample(f"{family.name}_count", labels, counts[-1])
+    family.add_sample(f"{family.name}_sum", labels, series.values[-1])
+
+
+def _exemplar(series: Series, bucket: int) -> Exemplar | None:
+    if bucket not in series.exemplars:
+        return None
+    trace_id, value, time = series.exemplars[bucket]
+    return Exemplar({"trace_id": trace_id.hex()}, value, round(time, 3))

@@ -1,0 +1,133 @@
+"""OTLP over HTTP."""
+
+import asyncio
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Awaitable, Callable
+
+import zstandard
+from google.rpc.status_pb2 import Status
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from outrider_access.grpc_access import denial_code
+from outrider_access.guard import Denied, Guard, Role
+from outrider_access.listeners import Address
+from outrider_core import catalogue
+from outrider_receiver.intake import Intake, Receipt
+from outrider_receiver.metrics.health import Health
+from outrider_receiver.otlp import from_json
+from outrider_receiver.otlp.refusals import RETRY_AFTER_SECONDS, Busy, Malformed, Refusal, TooLarge, Unsupported
+from outrider_receiver.otlp.services import SERVICES
+from outrider_receiver.records import Signal
+
+_PROTOBUF, _JSON = "application/x-protobuf", "application/json"
+_MEDIA_TYPES = {_PROTOBUF: _PROTOBUF, "application/protobuf": _PROTOBUF, _JSON: _JSON}
+_DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
+    "": lambda body, _: body,
+    "identity": lambda body, _: body,
+    "gzip": lambda body, most: gzip.GzipFile(fileobj=io.BytesIO(body)).read(most),
+    "zstd": lambda body, most: _unzstd(body, most),
+}
+# Decoding a body this large goes to a thread, one at a time, so that stops and other requests are not held up.
+_LARGE_BODY = 64 * 1024
+
+
+class HttpListener:
+    def __init__(self, intake: Intake, guard: Guard, address: Address, limit: int, health: Health) -> None:
+        self._intake = intake
+        self._guard = guard
+        self._address = address
+        self._limit = limit
+        self._health = health
+        self._held_bytes = 0
+        self._decoding = asyncio.Lock()
+        self.app = Starlette(routes=[Route(f"/v1/{one}", self._handler(one), methods=["POST"]) for one in Signal])
+
+    def _handler(self, signal: Signal) -> Callable[[Request], Awaitable[Response]]:
+        async def handle(request: Request) -> Response:
+            media_type = _MEDIA_TYPES.get(request.headers.get("content-type", "").partition(";")[0].strip().lower())
+            try:
+                self._guard.require(Role.INGEST, request.headers, self._address)
+                if media_type is None:
+                    raise Unsupported(f"Content-Type must be {_PROTOBUF} or {_JSON}")
+                return _accepted(signal, await self._export(signal, request, media_type), media_type)
+            except Denied as denied:
+                self._health.add(catalogue.REFUSED, 1, "denied")
+                return _refused(denied.http_status, denial_code(denied).value[0], str(denied), media_type)
+            except Refusal as refusal:
+                self._health.add(catalogue.REFUSED, 1, refusal.reason)
+                return _refused(refusal.http_status, refusal.grpc_code.value[0], str(refusal), media_type)
+            except ClientDisconnect:
+                return Response(status_code=400)
+
+        return handle
+
+    async def _export(self, signal: Signal, request: Request, media_type: str) -> Receipt:
+        encoding = request.headers.get("content-encoding", "").strip().lower()
+        if encoding not in _DECOMPRESSORS:
+            raise Unsupported("Content-Encoding must be gzip, zstd or none")
+        chunks, size = [], 0
+        try:
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                size += len(chunk)
+                self._held_bytes += len(chunk)
+                self._check_size(size)
+                if self._held_bytes > 2 * self._limit:
+                    raise Busy("too many large requests at once")
+            body = b"".join(chunks)
+            chunks.clear()
+            if size > _LARGE_BODY and (encoding or media_type == _JSON):
+                async with self._decoding:
+                    body, unreadable = await asyncio.to_thread(self._decode, signal, body, encoding, media_type)
+            else:
+                body, unreadable = self._decode(signal, body, encoding, media_type)
+            tenant = request.headers.get("x-scope-orgid", "")
+            return await self._intake.export(signal, body, tenant, "http", unreadable)
+        finally:
+            self._held_bytes -= size
+
+    def _decode(self, signal: Signal, body: bytes, encoding: str, media_type: str) -> tuple[bytes, int]:
+        try:
+            body = _DECOMPRESSORS[encoding](body, self._limit + 1)
+        except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+            raise Malformed(f"the body is not valid {encoding}: {error}") from None
+        self._check_size(len(body))
+        return from_json.to_protobuf(signal, body) if media_type == _JSON and body else (body, 0)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise TooLarge(f"the request is larger than max_request_size, {self._limit} bytes after decompression")
+
+
+def _unzstd(body: bytes, most: int) -> bytes:
+    # Only the reader can be bounded, and only the decompression object notices a frame that was cut short.
+    whole = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read(most)
+    while len(whole) < most and body:
+        frame = zstandard.ZstdDecompressor().decompressobj()
+        frame.decompress(body)
+        if not frame.eof:
+            raise EOFError("it ends inside a frame")
+        body = frame.unused_data
+    return whole
+
+
+def _accepted(signal: Signal, receipt: Receipt, media_type: str) -> Response:
+    service = SERVICES[signal]
+    if media_type == _PROTOBUF:
+        return Response(service.reply(receipt.rejected, receipt.reason), media_type=media_type)
+    field = service.response().partial_success.DESCRIPTOR.fields_by_name[service.rejected_field].json_name
+    partial = {"partialSuccess": {field: str(receipt.rejected), "errorMessage": receipt.reason}}
+    return Response(json.dumps(partial if receipt.rejected else {}), media_type=media_type)
+
+
+def _refused(status: int, code: int, message: str, media_type: str | None) -> Response:
+    headers = {503: {"Retry-After": str(RETRY_AFTER_SECONDS)}, 401: {"WWW-Authenticate": "Bearer"}}.get(status)
+    if media_type == _PROTOBUF:
+        return Response(Status(code=code, message=message).SerializeToString(), status, headers, media_type)
+    return Response(json.dumps({"code": code, "message": message}), status, headers, _JSON)

@@ -1,0 +1,212 @@
+"""Feeds the journal to assembly, and saves what changed together with the position that it accounts for."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+from outrider_core import catalogue
+from outrider_core.assembly.assembler import Assembler
+from outrider_core.assembly.baselines import Baselines
+from outrider_core.assembly.changes import Changes
+from outrider_core.assembly.summary_span import summary_requests
+from outrider_core.dialects.reader import Reader
+from outrider_core.settings import CoreSettings
+from outrider_core.step import Step
+from outrider_core.words import Grade, Scope
+from outrider_receiver import progress
+from outrider_receiver.journal import Journal
+from outrider_receiver.metrics.counters import Counters
+from outrider_receiver.metrics.health import Health, Reading
+from outrider_receiver.metrics.tally import tally
+from outrider_receiver.records import ASSEMBLED, Kind, Record
+from outrider_store.database import StoreError
+from outrider_store.store import TRAJECTORIES, Store
+from outrider_store.writer import Checkpoint, Joined, Writer
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_CURSOR = "assembly"
+_SAVE_EVERY, _SAVE_EVERY_WATCHED = 0.5, 0.1
+# Unsaved spans are held in memory, so past these a save comes early.
+_SAVE_SPANS, _SAVE_BYTES = 16_000, 16 * 2**20
+_READ_SPANS, _READ_BYTES = 4_000, 4 * 2**20
+_GATHER_SECONDS = 0.02
+_SLICE_SECONDS = 0.003
+_RELOAD_BASELINES_EVERY = 600
+_DAY = 86_400
+
+
+class Consumer(Protocol):
+    def consume(self, changes: Changes) -> Joined | None:
+        """Sees each save's changes first. The write that it returns joins the same transaction."""
+
+
+class Pipeline:
+    def __init__(
+        self,
+        journal: Journal,
+        store: Store,
+        settings: CoreSettings,
+        counters: Counters,
+        health: Health,
+        sends_summaries: bool,
+        vouched: Container[bytes] = (),
+    ) -> None:
+        self.consumers: list[Consumer] = []
+        self.reader = Reader(settings)
+        self.assembler = Assembler(settings, Baselines(), vouched)
+        self._journal = journal
+        self._store = store
+        self._counters = counters
+        self._health = health
+        self._sends_summaries = sends_summaries
+        self._writer = Writer(store.database, journal.files.name, settings)
+
+        checkpoints = self._writer.checkpoints()
+        self._restored = progress.replay((state for _, state in checkpoints), journal.start)
+        self._checkpoint = checkpoints[-1][0] if checkpoints else 0
+        self._changes_since_whole = len(self._restored.marks) + len(self._restored.counters) + len(checkpoints)
+        self._position = self._saved_position = min(max(self._restored.position, journal.start), journal.end)
+        self._clock = progress.Clock(self._restored.clock)
+        counters.restore(self._restored.counters)
+        journal.cursors[_CURSOR] = self._position
+
+        self._wake = asyncio.Event()
+        self._stopping = False
+        self._unsaved_spans = 0
+        self._unsaved_since: float | None = None
+        self._saved_at = self._baselines_at = -float("inf")
+        journal.followers.append(lambda _: self._wake.set())
+        health.gauges.append(self._readings)
+
+    async def run(self) -> None:
+        await self._take_up_open_trajectories()
+        while not self._stopping:
+            self._wake.clear()
+            behind = self._journal.end - self._position
+            if behind:
+                await self._assemble()
+            every = _SAVE_EVERY_WATCHED if self._store.is_watched(TRAJECTORIES) else _SAVE_EVERY
+            wait = self._saved_at + every - time.monotonic()
+            if wait <= 0 or self._unsaved_spans >= _SAVE_SPANS or self._position - self._saved_position >= _SAVE_BYTES:
+                await self._save()
+            elif not behind:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wake.wait(), wait)
+            elif behind < _READ_BYTES // 4:
+                await asyncio.sleep(_GATHER_SECONDS)  # each round asks the store, so let small requests gather
+        await self._save()
+
+    def stop(self) -> None:
+        """Has `run` save and return. What it has not read stays in the journal."""
+        self._stopping = True
+        self._wake.set()
+
+    async def _take_up_open_trajectories(self) -> None:
+        open_marks = [(trace_id, marks) for trace_id, marks in self._restored.marks.items() if marks]
+        self._restored.marks, self._restored.counters = {}, []
+        for at in range(0, len(open_marks), 256):
+            some = dict(open_marks[at : at + 256])
+            for trace_id, stored in (await self._ask(self._writer.load, some)).items():
+                self.assembler.restore(stored, some[trace_id])
+
+    async def _assemble(self) -> None:
+        records, position = await self._journal.read(self._position, _READ_BYTES, _READ_SPANS)
+        traces: dict[bytes, list[Step]] = {}
+        for entry, request in records:
+            if entry.kind in ASSEMBLED:
+                self._clock.follow(entry.time)
+                self._unsaved_since = self._unsaved_since or entry.time
+                self._unsaved_spans += entry.items
+                await _in_slices(self.reader.read(request, entry.tenant, traces, entry.kind is Kind.LIVE))
+        del records
+        unknown = self.assembler.sort(traces)
+        stored = await self._ask(self._writer.load, unknown) if unknown else {}
+        await _in_slices(self.assembler.fold(stored, self._clock.now))
+        self._position = position
+
+    async def _save(self) -> None:
+        assembler, now = self.assembler, time.time()
+        self._saved_at, today = time.monotonic(), int(now // _DAY)
+        if self._position == self._journal.end:
+            self._clock.follow(now)
+        if self._saved_at - self._baselines_at > _RELOAD_BASELINES_EVERY:
+            assembler.baselines = await self._ask(lambda: Baselines(self._writer.samples(today)))
+            self._baselines_at = self._saved_at
+        await _in_slices(assembler.settle(self._clock.now))
+        wanted = assembler.ended_sessions()
+        await _in_slices(assembler.conclude(await self._ask(self._writer.sessions, wanted) if wanted else {}, today))
+        changes = assembler.take_changes()
+        tally(changes, self._counters, now)
+        joined = [write for consumer in self.consumers if (write := consumer.consume(changes))]
+        if not (changes.marks or joined or self._counters.has_unsaved) and self._position == self._saved_position:
+            return
+        if self._sends_summaries:
+            await self._send_summaries(changes, now)
+        checkpoint = self._next_checkpoint(changes)
+        await self._ask(self._writer.save, changes, checkpoint, now, joined)
+        self._counters.publish()
+        self._saved_position, self._unsaved_spans, self._unsaved_since = self._position, 0, None
+        self._journal.move_cursor(_CURSOR, self._position)
+        if changes.updates:
+            self._store.announce(TRAJECTORIES)
+
+    async def _send_summaries(self, changes: Changes, now: float) -> None:
+        """Before the save: after a crash between the two, a summary is sent twice rather than never."""
+        for at in range(0, len(changes.endings), 256):
+            for tenant, (request, spans) in summary_requests(changes.endings[at : at + 256]).items():
+                while True:
+                    try:
+                        await self._journal.append(Record(Kind.OUTBOUND, tenant, request, spans, now))
+                        break
+                    except OSError as error:
+                        log.warning("cannot write the journal, trying again: %s", error.strerror)
+                        await asyncio.sleep(2)
+
+    def _next_checkpoint(self, changes: Changes) -> Checkpoint:
+        runs = self.assembler.runs
+        # Writing all of it costs no more than the changes that it replaces did.
+        whole = self._changes_since_whole > 4 * (len(runs) + self._counters.size) + 100
+        marks = {trace_id: run.marks for trace_id, run in runs.items()} if whole else changes.marks
+        state = progress.Progress(self._position, self._clock.now, dict(marks), self._counters.unsaved(whole))
+        self._changes_since_whole = 0 if whole else self._changes_since_whole + len(marks) + len(state.counters) + 1
+        self._checkpoint += 1
+        return Checkpoint(self._checkpoint, progress.encode(state), whole)
+
+    async def _ask(self, query: Callable[..., T], *arguments: object) -> T:
+        """Waits for the store as long as it takes. The journal and forwarding go on meanwhile."""
+        failed = False
+        while True:
+            try:
+                answer = await asyncio.to_thread(query, *arguments)
+            except StoreError as error:
+                self._health.add(catalogue.STORE_FAILURES, 1)
+                if not failed:
+                    log.error("the store fails, and will be tried again: %s", error)
+                failed = True
+                await asyncio.sleep(1)
+                continue
+            if failed:
+                log.info("the store works again")
+            return answer
+
+    def _readings(self) -> Iterator[Reading]:
+        yield catalogue.ASSEMBLY_LAG, (), max(time.time() - self._unsaved_since, 0) if self._unsaved_since else 0
+        active = self.assembler.active
+        for scope in {scope for scope, _ in active} or [Scope("", "")]:
+            for grade in Grade:
+                labels = self._counters.fold(catalogue.ACTIVE, (*scope, str(grade)))
+                yield catalogue.ACTIVE, labels, active[scope, grade]
+
+
+async def _in_slices(work: Iterable[object]) -> None:
+    """Lets the event loop turn every few milliseconds, so that a stop never waits behind a large request."""
+    turn_at = time.monotonic() + _SLICE_SECONDS
+    for _ in work:
+        if time.monotonic() > turn_at:
+            await asyncio.sleep(0)
+            turn_at = time.monotonic() + _SLICE_SECONDS

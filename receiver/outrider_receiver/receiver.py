@@ -1,0 +1,64 @@
+"""The receiver's parts, joined."""
+
+from collections.abc import Container, Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from outrider_core import catalogue
+from outrider_core.settings import CoreSettings
+from outrider_receiver.forward.forwarder import Forwarder
+from outrider_receiver.intake import Intake
+from outrider_receiver.journal import Journal
+from outrider_receiver.metrics.counters import Counters
+from outrider_receiver.metrics.exposition import Exposition
+from outrider_receiver.metrics.health import Health, Reading
+from outrider_receiver.otlp.refusals import Refusal
+from outrider_receiver.pipeline import Pipeline
+from outrider_receiver.records import Signal
+from outrider_receiver.settings import ReceiverSettings
+from outrider_store.store import Store
+
+
+class Receiver:
+    def __init__(
+        self,
+        settings: ReceiverSettings,
+        core: CoreSettings,
+        store: Store,
+        data_dir: Path,
+        vouched: Container[bytes] = (),
+    ) -> None:
+        self.health = Health()
+        self.counters = Counters(self.health)
+        self.exposition = Exposition(self.counters, self.health)
+        self.journal = Journal(data_dir / "journal", settings.journal.max_size)
+        self.forwarder = Forwarder(self.journal, settings, data_dir, self.health)
+        self.intake = Intake(self.journal, self.forwarder, settings, self.health)
+        sends_summaries = self.forwarder.delivers(Signal.TRACES)
+        self.pipeline = Pipeline(self.journal, store, core, self.counters, self.health, sends_summaries, vouched)
+        self._version = version("outrider")
+        self.health.gauges.append(self._readings)
+        self._start_at_zero()
+
+    def _start_at_zero(self) -> None:
+        """So that the first failure shows as an increase."""
+        add = self.health.add
+        for signal in Signal:
+            for transport in ("grpc", "http"):
+                add(catalogue.RECEIVED, 0, signal, transport)
+            for reason in ("invalid", "no_destination"):
+                add(catalogue.REJECTED, 0, signal, reason)
+            if self.forwarder.delivers(signal):
+                for metric in (catalogue.FORWARDED, catalogue.FORWARD_FAILURES, catalogue.FORWARD_REFUSED):
+                    add(metric, 0, signal)
+                add(catalogue.FORWARD_DROPPED, 0, signal)
+        for reason in ("denied", *(refusal.reason for refusal in Refusal.__subclasses__())):
+            add(catalogue.REFUSED, 0, reason)
+        add(catalogue.STORE_FAILURES, 0)
+        add(catalogue.FOLDED, 0)
+
+    def _readings(self) -> Iterator[Reading]:
+        yield catalogue.BUILD, (self._version,), 1
+        yield catalogue.JOURNAL_BYTES, (), self.journal.size
+        yield catalogue.JOURNAL_LIMIT, (), self.journal.limit
+        yield catalogue.JOURNAL_DAMAGED, (), self.journal.files.damaged_bytes

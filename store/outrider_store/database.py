@@ -1,0 +1,97 @@
+"""Connections and migrations. All that differs between SQLite and PostgreSQL is here."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, create_engine, event, make_url
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+_MIGRATION_LOCK = 0x6F757472
+_ROWS_PER_STATEMENT = 256
+
+
+class StoreError(Exception):
+    """The database is away, full or damaged. The message holds no statement and no data."""
+
+
+class Database:
+    def __init__(self, where: str | Path) -> None:
+        """`where` is a URL, or the path of an SQLite file."""
+        address = make_url(where) if isinstance(where, str) else URL.create("sqlite", database=str(where))
+        self.is_sqlite = address.get_backend_name() == "sqlite"
+        self.name = address.set(query={}).render_as_string(hide_password=True)
+        if self.is_sqlite:
+            self._engine = create_engine(address, connect_args={"timeout": 30})
+            event.listen(self._engine, "connect", _tune_sqlite)
+        else:
+            # Statements differ in their number of rows, so preparing them only fills the server's memory.
+            options = {"connect_timeout": 5, "prepare_threshold": None}
+            self._engine = create_engine(
+                address.set(drivername="postgresql+psycopg"), pool_pre_ping=True, connect_args=options
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except SQLAlchemyError as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise StoreError(f"{self.name}: {str(cause).splitlines()[0]}") from None
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self.reading() as connection, connection.begin():
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def migrate(self) -> None:
+        with self.writing() as connection:
+            if not self.is_sqlite:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                raise StoreError(f"{self.name} was written by a newer Outrider: {error}") from None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+def _tune_sqlite(connection: Any, _: object) -> None:
+    # FULL, because the journal forgets what a commit has covered.
+    connection.executescript(
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-16000;"
+        "PRAGMA wal_autocheckpoint=16000; PRAGMA journal_size_limit=134217728"
+    )
+
+
+def with_rows(connection: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
+    """Runs a statement whose `{rows}` stands for a VALUES list, and returns all that it returns.
+
+    SQLAlchemy's own bulk insert costs several times the insert itself, and `executemany` takes the GIL for each row.
+    """
+    mark = "?" if connection.dialect.name == "sqlite" else "%s"
+    returned: list[Any] = []
+    for at in range(0, len(rows), _ROWS_PER_STATEMENT):
+        chunk = rows[at : at + _ROWS_PER_STATEMENT]
+        row = mark if len(chunk[0]) == 1 else f"({','.join([mark] * len(chunk[0]))})"
+        sql = statement.format(rows=",".join([row] * len(chunk)))
+        result = connection.exec_driver_sql(sql, tuple(chain.from_iterable(chunk)))
+        if result.returns_rows:
+            returned += result.all()
+    return returned
+
+
+def with_keys(connection: Connection, statement: str, keys: Iterable[object]) -> list[Any]:
+    """The same, for a statement with `IN ({rows})`."""
+    return with_rows(connection, statement, [(key,) for key in keys])

@@ -1,0 +1,33 @@
+"""How summaries and spans lie in their columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import zstandard
+
+from outrider_core.assembly.summary import Summary
+
+SUMMARY_COLUMNS = Summary.__struct_fields__
+_encode = msgspec.msgpack.Encoder().encode
+_decode_spans = msgspec.msgpack.Decoder(list[bytes]).decode
+
+
+def summary_values(summary: Summary) -> tuple[Any, ...]:
+    values = list(msgspec.structs.astuple(summary))
+    # The drivers bind an exact `str` far faster than a subclass of it.
+    values[6:8] = str(summary.status), str(summary.grade)
+    return tuple(values)
+
+
+def summary_from(values: Sequence[Any]) -> Summary:
+    return msgspec.convert(dict(zip(SUMMARY_COLUMNS, values, strict=True)), Summary, strict=False)
+
+
+def pack_spans(spans_by_segment: list[list[bytes]]) -> list[bytes]:
+    compress = zstandard.ZstdCompressor(level=-1).compress
+    return [compress(_encode(spans)) for spans in spans_by_segment]
+
+
+def unpack_spans(packed: bytes) -> list[bytes]:
+    return _decode_spans(zstandard.decompress(packed))

@@ -1,0 +1,88 @@
+"""What the API reads."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import or_, select
+
+from outrider_core.assembly.summary import Summary
+from outrider_core.step import Step, unpack_steps
+from outrider_core.words import ACTIVE, Grade, Status
+from outrider_store.database import Database
+from outrider_store.packing import SUMMARY_COLUMNS, summary_from, unpack_spans
+from outrider_store.tables import IS_ACTIVE, segments, trajectories
+
+_SUMMARY = [trajectories.c[name] for name in SUMMARY_COLUMNS]
+
+
+@dataclass(frozen=True)
+class Filter:
+    statuses: tuple[Status, ...] = ()
+    grades: tuple[Grade, ...] = ()
+    text: str = ""  # part of a name, agent, user or session, or the start of an id
+    agent_id: str | None = None
+    session_id: str | None = None
+    environment: str | None = None
+    tenant: str | None = None
+    before: int | None = None
+    limit: int = 100
+
+
+@dataclass(frozen=True)
+class Segment:
+    version: int
+    steps: list[Step]
+    spans: list[bytes]
+
+
+class Queries:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def summaries(self, wanted: Filter) -> tuple[list[Summary], int | None]:
+        """Newest first, and the `before` of the next page if there is one."""
+        columns = trajectories.c
+        query = select(columns.number, *_SUMMARY).where(~columns.absorbed)
+        if wanted.statuses:
+            query = query.where(columns.status.in_([str(status) for status in wanted.statuses]))
+            if all(status in ACTIVE for status in wanted.statuses):
+                query = query.where(IS_ACTIVE)  # spelt as the partial index is
+        if wanted.grades:
+            query = query.where(columns.grade.in_([str(grade) for grade in wanted.grades]))
+        for name in ("agent_id", "session_id", "environment", "tenant"):
+            if (value := getattr(wanted, name)) is not None:
+                query = query.where(columns[name] == value)
+        if wanted.text:
+            texts = (columns.name, columns.agent_id, columns.user_id, columns.session_id)
+            matches = [column.icontains(wanted.text, autoescape=True) for column in texts]
+            if ids := _ids_starting_with(wanted.text):
+                matches.append(columns.id.between(*ids))
+            query = query.where(or_(*matches))
+        if wanted.before is not None:
+            query = query.where(columns.number < wanted.before)
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(columns.number.desc()).limit(wanted.limit + 1)).all()
+        page = rows[: wanted.limit]
+        return [summary_from(row[1:]) for row in page], page[-1][0] if len(rows) > wanted.limit else None
+
+    def trajectory(self, trace_id: bytes, after: int = 0, spans: bool = False) -> tuple[Summary, list[Segment]] | None:
+        """The summary, and the segments that were saved after version `after`."""
+        columns = trajectories.c
+        with self._database.reading() as connection:
+            row = connection.execute(
+                select(columns.number, columns.version, *_SUMMARY).where(columns.id == trace_id)
+            ).first()
+            if row is None:
+                return None
+            wanted = select(segments.c.version, segments.c.steps, *([segments.c.spans] if spans else []))
+            wanted = wanted.where(segments.c.trajectory == row[0], segments.c.version.between(after + 1, row[1]))
+            stored = connection.execute(wanted.order_by(segments.c.version)).all()
+        return summary_from(row[2:]), [
+            Segment(one[0], unpack_steps(one[1]), unpack_spans(one[2]) if spans else []) for one in stored
+        ]
+
+
+def _ids_starting_with(text: str) -> tuple[bytes, bytes] | None:
+    # Fewer digits would match ids by chance when a word was meant.
+    if not 6 <= len(text) <= 32 or not set(text.lower()) <= set("0123456789abcdef"):
+        return None
+    return bytes.fromhex(text.ljust(32, "0")), bytes.fromhex(text.ljust(32, "f"))

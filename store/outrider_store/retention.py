@@ -1,0 +1,44 @@
+"""Deletes the oldest trajectories past the age or the size that the settings allow."""
+
+from sqlalchemy import delete, func, or_, select
+
+from outrider_core.assembly.baselines import WINDOW_DAYS
+from outrider_core.words import ACTIVE
+from outrider_store.database import Database, with_keys
+from outrider_store.settings import StoreSettings
+from outrider_store.tables import baselines, sessions, trajectories
+
+_DAY = 86_400
+# Each batch is a transaction of its own, so that saving never waits long.
+_BATCH = 1_000
+
+
+def prune(database: Database, settings: StoreSettings, now: float) -> int:
+    """Returns the size of what stays."""
+    columns = trajectories.c
+    oldest = now - settings.max_days * _DAY
+    with database.reading() as connection:
+        size = int(connection.scalar(select(func.sum(columns.bytes))) or 0)
+    # An active trajectory is spared, unless days of silence show that its replica is gone.
+    idle = or_(
+        columns.status.not_in([str(status) for status in ACTIVE]), columns.saved_at < min(oldest, now - 2 * _DAY)
+    )
+    candidates = select(columns.number, columns.bytes, columns.saved_at).where(idle).order_by(columns.number)
+    after = 0
+    while True:
+        with database.writing() as connection:
+            rows = connection.execute(candidates.where(columns.number > after).limit(_BATCH)).all()
+            doomed = []
+            for number, own_size, saved_at in rows:
+                if saved_at < oldest or size > settings.max_size:
+                    doomed.append(number)
+                    size -= own_size
+            with_keys(connection, "DELETE FROM trajectories WHERE number IN ({rows})", doomed)
+            with_keys(connection, "DELETE FROM segments WHERE trajectory IN ({rows})", doomed)
+        if not doomed:
+            break
+        after = rows[-1][0]
+    with database.writing() as connection:
+        connection.execute(delete(sessions).where(sessions.c.saved_at < max(oldest, now - _DAY / 4)))
+        connection.execute(delete(baselines).where(baselines.c.day <= now // _DAY - WINDOW_DAYS))
+    return size

@@ -1,0 +1,40 @@
+"""The store as the other packages hold it. Its queries block: call them in a thread."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from outrider_store.database import Database
+from outrider_store.queries import Queries
+from outrider_store.settings import StoreSettings
+
+TRAJECTORIES = "trajectories"
+
+
+class Store:
+    def __init__(self, settings: StoreSettings, data_dir: Path) -> None:
+        self.settings = settings
+        url = settings.url.get_secret_value() if settings.url else None
+        self.database = Database(url or data_dir / "outrider.db")
+        self.database.migrate()
+        self.queries = Queries(self.database)
+        self._watchers: dict[str, set[asyncio.Event]] = {}
+
+    @contextmanager
+    def watch(self, topic: str) -> Iterator[asyncio.Event]:
+        """An event that is set whenever something under the topic was saved. It carries no data."""
+        changed = asyncio.Event()
+        watchers = self._watchers.setdefault(topic, set())
+        watchers.add(changed)
+        try:
+            yield changed
+        finally:
+            watchers.discard(changed)
+
+    def is_watched(self, topic: str) -> bool:
+        return bool(self._watchers.get(topic))
+
+    def announce(self, topic: str) -> None:
+        for changed in self._watchers.get(topic, ()):
+            changed.set()

@@ -1,0 +1,156 @@
+"""What one replica's assembly reads from the store and writes to it."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from outrider_core.assembly.assembler import merge_summaries
+from outrider_core.assembly.baselines import WINDOW_DAYS, Measure, Sample
+from outrider_core.assembly.changes import Changes, Stored, Update
+from outrider_core.assembly.endings import Session, SessionKey
+from outrider_core.settings import CoreSettings
+from outrider_core.step import unpack_steps
+from outrider_core.words import Scope
+from outrider_store.database import Database, with_keys, with_rows
+from outrider_store.packing import SUMMARY_COLUMNS, pack_spans, summary_from, summary_values
+from outrider_store.tables import baselines, checkpoints, trajectories
+
+# What a trajectory takes beside its segments: its row and its index entries.
+_ROW_BYTES = 300
+_SUMMARY = ", ".join(SUMMARY_COLUMNS)
+_SAVE_SUMMARIES = f"""
+    INSERT INTO trajectories (version, saved_at, bytes, {_SUMMARY}) VALUES {{rows}}
+    ON CONFLICT (id) DO UPDATE SET bytes = trajectories.bytes + excluded.bytes,
+        {", ".join(f"{name} = excluded.{name}" for name in ("version", "saved_at", *SUMMARY_COLUMNS[1:]))}
+    WHERE trajectories.version = excluded.version - 1
+    RETURNING id, number"""
+_SAVE_SESSIONS = """
+    INSERT INTO sessions (id, environment, tenant, agent_id, day, last_ns, tokens, saved_at) VALUES {{rows}}
+    ON CONFLICT (id, environment, tenant) DO UPDATE SET
+        agent_id = excluded.agent_id, day = excluded.day, saved_at = excluded.saved_at, tokens = {tokens},
+        last_ns = CASE WHEN excluded.last_ns > sessions.last_ns THEN excluded.last_ns ELSE sessions.last_ns END"""
+_SAVE_SAMPLES = """
+    INSERT INTO baselines (day, environment, tenant, agent_id, measure, bucket, count) VALUES {rows}
+    ON CONFLICT (day, environment, tenant, agent_id, measure, bucket)
+    DO UPDATE SET count = baselines.count + excluded.count"""
+
+# A write that must stand or fall with a save.
+Joined = Callable[[Connection], None]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    number: int
+    state: bytes
+    whole: bool  # makes the earlier ones needless
+
+
+class Writer:
+    def __init__(self, database: Database, name: str, settings: CoreSettings) -> None:
+        """`name` is that of the replica's journal."""
+        self._database = database
+        self._name = name
+        self._settings = settings
+
+    def checkpoints(self) -> list[tuple[int, bytes]]:
+        own = select(checkpoints.c.number, checkpoints.c.state).where(checkpoints.c.writer == self._name)
+        with self._database.reading() as connection:
+            return [(number, state) for number, state in connection.execute(own.order_by(checkpoints.c.number))]
+
+    def load(self, trace_ids: Iterable[bytes]) -> dict[bytes, Stored]:
+        with self._database.reading() as connection:
+            return {stored.summary.id: stored for stored in _load(connection, trace_ids).values()}
+
+    def sessions(self, keys: Collection[SessionKey]) -> dict[SessionKey, Session]:
+        query = "SELECT id, environment, tenant, agent_id, day, last_ns, tokens FROM sessions WHERE id IN ({rows})"
+        with self._database.reading() as connection:
+            rows = with_keys(connection, query, {session_id for _, session_id in keys})
+        found = {(Scope(environment, tenant), name): Session(*rest) for name, environment, tenant, *rest in rows}
+        return {key: session for key, session in found.items() if key in keys}
+
+    def samples(self, today: int) -> list[tuple[Sample, int]]:
+        """The baselines of all replicas, over the days that count."""
+        key = [baselines.c[name] for name in ("environment", "tenant", "agent_id", "measure", "bucket")]
+        query = select(*key, func.sum(baselines.c["count"])).where(baselines.c.day > today - WINDOW_DAYS).group_by(*key)
+        with self._database.reading() as connection:
+            rows: Sequence[Any] = connection.execute(query).all()
+        return [
+            (Sample(Scope(environment, tenant), agent, Measure(measure), today, bucket), int(count))
+            for environment, tenant, agent, measure, bucket, count in rows
+        ]
+
+    def save(self, changes: Changes, checkpoint: Checkpoint, now: float, joined: Iterable[Joined] = ()) -> None:
+        """All or nothing. Safe to repeat after an error, even one that hid a commit."""
+        own = checkpoints.c.writer == self._name
+        with self._database.writing() as connection:
+            if connection.scalar(select(checkpoints.c.number).where(own, checkpoints.c.number == checkpoint.number)):
+                return
+            if checkpoint.whole:
+                connection.execute(delete(checkpoints).where(own))
+            connection.execute(
+                insert(checkpoints).values(writer=self._name, number=checkpoint.number, state=checkpoint.state)
+            )
+            # Every writer takes its row locks in one order, so that none waits for another in a circle.
+            self._save_updates(connection, sorted(changes.updates, key=lambda change: change.summary.id), now)
+            _save_sessions(connection, changes.sessions, now)
+            samples = [(s.day, *s.scope, s.agent, str(s.measure), s.bucket, count) for s, count in changes.samples]
+            with_rows(connection, _SAVE_SAMPLES, sorted(samples))
+            for write in joined:
+                write(connection)
+
+    def _save_updates(self, connection: Connection, updates: list[Update], now: float) -> None:
+        with_steps = [change for change in updates if change.steps]
+        packed = pack_spans([change.spans for change in with_steps])
+        sizes = {
+            change.summary.id: len(change.steps) + len(spans) + _ROW_BYTES * (change.version == 1)
+            for change, spans in zip(with_steps, packed, strict=True)
+        }
+        rows = [(one.version, now, sizes.get(one.summary.id, 0), *summary_values(one.summary)) for one in updates]
+        numbers: dict[bytes, int] = dict(map(tuple, with_rows(connection, _SAVE_SUMMARIES, rows)))
+        versions = {}
+        for change in updates:
+            if (trace_id := change.summary.id) not in numbers:
+                numbers[trace_id], versions[trace_id] = self._merge(connection, change, sizes.get(trace_id, 0), now)
+        segments = [
+            (numbers[change.summary.id], versions.get(change.summary.id, change.version), change.steps, spans)
+            for change, spans in zip(with_steps, packed, strict=True)
+        ]
+        with_rows(connection, "INSERT INTO segments (trajectory, version, steps, spans) VALUES {rows}", segments)
+
+    def _merge(self, connection: Connection, change: Update, size: int, now: float) -> tuple[int, int]:
+        """Another replica has written this row, which the refused upsert left locked for us."""
+        [(number, stored)] = _load(connection, [change.summary.id]).items()
+        steps = stored.steps + (unpack_steps(change.steps) if change.steps else [])
+        merged = merge_summaries(stored.summary, change.summary, steps, self._settings)
+        # Past both counts, so that neither writer ever takes the row for its own again.
+        version = max(stored.version, change.version) + 1
+        values = dict(zip(SUMMARY_COLUMNS, summary_values(merged), strict=True))
+        connection.execute(
+            update(trajectories)
+            .where(trajectories.c.number == number)
+            .values(version=version, saved_at=now, bytes=trajectories.c.bytes + size, **values)
+        )
+        return number, version
+
+
+def _load(connection: Connection, trace_ids: Iterable[bytes]) -> dict[int, Stored]:
+    rows = with_keys(
+        connection, f"SELECT number, version, {_SUMMARY} FROM trajectories WHERE id IN ({{rows}})", trace_ids
+    )
+    found = {number: Stored(summary_from(summary), version, []) for number, version, *summary in rows}
+    query = "SELECT trajectory, steps FROM segments WHERE trajectory IN ({rows}) ORDER BY trajectory, version"
+    for number, steps in with_keys(connection, query, found):
+        found[number].steps += unpack_steps(steps)
+    return found
+
+
+def _save_sessions(connection: Connection, sessions: dict[SessionKey, Session], now: float) -> None:
+    for restarted, tokens in ((False, "sessions.tokens + excluded.tokens"), (True, "excluded.tokens")):
+        rows = [
+            (name, *scope, session.agent, session.day, session.last_ns, session.added_tokens, now)
+            for (scope, name), session in sessions.items()
+            if session.restarted is restarted
+        ]
+        with_rows(connection, _SAVE_SESSIONS.format(tokens=tokens), sorted(rows))
