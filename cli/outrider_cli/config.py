@@ -13,9 +13,11 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from outrider_access.listeners import Address
 from outrider_access.settings import AccessSettings
+from outrider_alerts.settings import AlertSettings
 from outrider_cli.defaults import DEFAULT_WEB, default_data_dir
 from outrider_cli.errors import Problem
 from outrider_core.settings import CoreSettings
+from outrider_dashboards.settings import GrafanaSettings
 from outrider_receiver.settings import ReceiverSettings
 from outrider_store.settings import StoreSettings
 
@@ -31,6 +33,8 @@ class Settings(CoreSettings, ReceiverSettings, AccessSettings):
     control: Listen = Address.parse("127.0.0.1:4319")
     web: Listen = Address.parse(DEFAULT_WEB)
     store: StoreSettings = StoreSettings()
+    alerts: AlertSettings = AlertSettings()
+    grafana: GrafanaSettings = GrafanaSettings()
 
 
 class _FromEnvironment(BaseSettings, Settings):  # type: ignore[misc]

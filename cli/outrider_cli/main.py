@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Context, Option, Typer
 
-from outrider_cli import inspection
+from outrider_cli import generate, inspection
 from outrider_cli.errors import reported
 from outrider_cli.options import Config, DataDir
 
@@ -46,3 +46,4 @@ def serve(
 
 
 app.add_typer(inspection.commands)
+app.add_typer(generate.commands)

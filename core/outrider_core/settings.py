@@ -2,9 +2,19 @@
 
 from collections.abc import Collection
 from decimal import Decimal
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from outrider_core.dialects.keys import KEYS
 from outrider_core.step import Kind
@@ -47,6 +57,29 @@ class GradeBands(Section):
         return self
 
 
+class Budget(Section):
+    """Limits that hold in each scope apart. `agent`, `environment` and `tenant` narrow where; left out, everywhere."""
+
+    agent: str | None = None
+    environment: str | None = None
+    tenant: str | None = None
+    usd_per_hour: NonNegativeFloat | None = None
+    usd_per_day: NonNegativeFloat | None = None
+    usd_per_month: NonNegativeFloat | None = None
+    usd_per_trajectory: NonNegativeFloat | None = None
+    tokens_per_trajectory: PositiveInt | None = None
+    llm_calls_per_trajectory: PositiveInt | None = None
+    seconds_per_trajectory: PositiveFloat | None = None
+    action: Literal["stop", "alert"] = "stop"
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        limits = [name for name in type(self).model_fields if "_per_" in name]
+        if all(getattr(self, name) is None for name in limits):
+            raise ValueError(f"expected at least one of {', '.join(limits)}")
+        return self
+
+
 class ServiceSettings(Section):
     agent: str | None = None
     content: bool | None = None
@@ -79,6 +112,7 @@ class CoreSettings(Section):
     span_names: dict[str, SpanKind] = {}
     prices: PriceSettings = PriceSettings()
     grades: GradeBands = GradeBands()
+    budgets: list[Budget] = []
 
     def attribute_keys(self) -> dict[str, tuple[str, ...]]:
         """For each fact, the attributes that may hold it: the user's first."""

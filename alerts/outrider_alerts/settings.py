@@ -1,0 +1,5 @@
+from outrider_core.settings import Section
+
+
+class AlertSettings(Section):
+    pass
