@@ -115,8 +115,8 @@ def serve(descriptor: int) -> None:
                 module, code, enclosed = function
                 names = vars(importlib.import_module(module))
                 function = types.FunctionType(marshal.loads(code), names, closure=tuple(map(types.CellType, enclosed)))
-            result = function(*args, **kwargs)
-            result = asyncio.run(result) if inspect.iscoroutine(result) else result
+            returned = function(*args, **kwargs)
+            result = asyncio.run(returned) if inspect.iscoroutine(returned) else returned
         except outrider.Stopped as stop:
             error = stop
         except BaseException:

@@ -93,11 +93,38 @@ def _http() -> httpx2.Client:
 
 def plain(url: str, prompt: str, stream: bool = False) -> str:
     """With no model client, so it needs no extra."""
-    response = _http().post(url + _CHAT, json=_chat_request(prompt, stream)).raise_for_status()
+    return _plain_text(_http(), url, prompt, stream)
+
+
+def _plain_text(client: Any, url: str, prompt: str, stream: bool) -> str:
+    response = client.post(url + _CHAT, json=_chat_request(prompt, stream))
+    response.raise_for_status()
     if not stream:
         return response.json()["choices"][0]["message"]["content"]
     events = [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data: {")]
     return "".join(event["choices"][0]["delta"].get("content", "") for event in events if event["choices"])
+
+
+@shared
+def _older_http2() -> Any:
+    import httpx
+
+    return httpx.Client(http1=False, http2=True, timeout=120)
+
+
+def httpx_http2(url: str, prompt: str, stream: bool) -> str:
+    return _plain_text(_older_http2(), url, prompt, stream)
+
+
+@shared
+def _requests() -> Any:
+    import requests
+
+    return requests.Session()
+
+
+def requests_plain(url: str, prompt: str, stream: bool) -> str:
+    return _plain_text(_requests(), url, prompt, stream)
 
 
 @shared
@@ -227,6 +254,8 @@ def case(client: Callable[..., Any], *more: Any) -> Any:
 
 ALL = (
     plain,
+    httpx_http2,
+    requests_plain,
     openai_sync,
     openai_async,
     openai_http2,

@@ -89,9 +89,6 @@ class FakeSidecar:
         # What to send beside the verdict. Nothing is sent if it returns None.
         self.judge: Callable[[Span], ToSdk | None] = lambda span: ToSdk()
         self.first_message_delay = 0.0
-        # While clear, the sidecar accepts connections and answers nothing.
-        self.awake = threading.Event()
-        self.awake.set()
         self._stops: list[StopOrder] = []
         self._orders = itertools.count(1)
         connect = grpc.stream_stream_rpc_method_handler(self._connect, FromSdk.FromString, ToSdk.SerializeToString)
@@ -112,7 +109,6 @@ class FakeSidecar:
         self._server.start()
 
     def close(self) -> None:
-        self.awake.set()
         self._server.stop(None).wait()
 
     def broadcast(self, message: ToSdk) -> None:
@@ -159,14 +155,12 @@ class FakeSidecar:
         return sorted(ack.result for ack in acks)
 
     def _export(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        self.awake.wait()
         self.export_metadata = dict(context.invocation_metadata())
         for span in decode(request):
             self.exported[span.trajectory_id].append(span)
         return b""
 
     def _connect(self, messages: Iterator[FromSdk], context: grpc.ServicerContext) -> Iterator[ToSdk]:
-        self.awake.wait()
         time.sleep(self.first_message_delay)
         stream = Stream(dict(context.invocation_metadata()))
         self.streams.append(stream)

@@ -178,3 +178,45 @@ def test_a_second_instrumentor_with_a_trace_of_its_own_does_not_hide_the_run(lau
     stopped, _ = stop_one_of_two(start, own_sidecar, model, mode="hang")
 
     assert [span.name for span in stopped if not span.parent] == ["triage"]
+
+
+@needs_langgraph
+@needs("opentelemetry.instrumentation.requests")
+def test_a_tools_request_carries_the_run_past_an_http_instrumentor(launch, own_sidecar, model):
+    def program(url, text):
+        import requests
+        from langchain_core.tools import tool
+        from opentelemetry.instrumentation.requests import RequestsInstrumentor
+
+        outrider.init()
+        frameworks.chat_model(url)
+        RequestsInstrumentor().instrument()
+        order = tool("order", description="Orders.")(lambda: requests.post(f"{url}/orders", data=text).status_code)
+        order.invoke({})
+        with outrider.agent("bot", user_id="u-7"):
+            order.invoke({})
+
+    tag = new_tag()
+    launch(own_sidecar.port).run(program, model.url, prompt(tag))
+
+    bare, in_scope = model.requests(tag)
+    assert [span.name for span in own_sidecar.finished(bare.trajectory_id)] == ["order"]
+    assert "invoke_agent bot" in [span.name for span in own_sidecar.finished(in_scope.trajectory_id)]
+    assert "user.id=u-7" in in_scope.headers["baggage"]
+
+
+@needs_langgraph
+def test_a_langgraph_interrupt_is_no_failure_of_the_scope_that_it_passes(app, sidecar):
+    def program():
+        from langgraph.checkpoint.memory import InMemorySaver
+        from langgraph.graph import StateGraph
+        from langgraph.types import interrupt
+
+        graph = StateGraph(dict).add_node("ask", outrider.node("ask")(lambda state: interrupt("May I?")))
+        with outrider.workflow("approval") as flow:
+            graph.set_entry_point("ask").compile(InMemorySaver()).invoke({}, {"configurable": {"thread_id": "t-1"}})
+        return flow.trajectory_id
+
+    [node] = of_kind(sidecar.finished(app.run(program)), "node")
+
+    assert (node.is_error, node.events) == (False, ["exception"])

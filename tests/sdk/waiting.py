@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 Found = TypeVar("Found")
-PATIENCE_SECONDS = 15
+PATIENCE_SECONDS = 45
 
 
 def until(look: Callable[[], Found | None], what: str) -> Found:

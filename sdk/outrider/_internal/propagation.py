@@ -33,14 +33,20 @@ def carrier_of(place: Place) -> dict[str, str]:
 def headers_for(place: Place, host: str, header: Callable[[str], str | None]) -> dict[str, str]:
     """The headers to set on a request that has those of `header` already. Strangers get only the trace's id."""
     headers: dict[str, str] = {}
-    if not header("traceparent"):
+    if _needs_traceparent(place, header("traceparent")):
         _trace_context.inject(headers, place.context)
-    existing = header("baggage")
-    is_signed = existing and "baggage" in (header("authorization") or "")
-    if _is_trusted(host, sdk.settings.propagate_to) and not is_signed:
-        merged = _baggage.extract({"baggage": existing or ""}, place.context)
+    if _is_trusted(host, sdk.settings.propagate_to):
+        merged = _baggage.extract({"baggage": header("baggage") or ""}, place.context)
         _baggage.inject(headers, _with_baggage(place.identity(), merged))
-    return headers
+    # AWS lists the headers that its signature covers.
+    signed = (header("authorization") or "").partition("SignedHeaders=")[2]
+    return {name: value for name, value in headers.items() if name not in signed}
+
+
+def _needs_traceparent(place: Place, existing: str | None) -> bool:
+    """An HTTP instrumentor that cannot see a framework's spans sends a trace of its own, which no stop would name."""
+    visible = trace.get_current_span().get_span_context().trace_id
+    return not existing or (visible != place.span.trace_id and trace.format_trace_id(visible) in existing)
 
 
 def extract(carrier: Mapping[str, str], onto: Context) -> Context:

@@ -27,10 +27,17 @@ class Stop:
         return Stopped(self.reason, self.code, format_trace_id(self.trace_id))
 
 
+@dataclass(frozen=True)
+class CannotCut:
+    """A call of this library runs on until its answer comes."""
+
+    library: str
+
+
 class Watcher(Protocol):
     """A model call in flight, or a wait for a person."""
 
-    def interrupt(self, stop: Stop) -> Signal | None:
+    def interrupt(self, stop: Stop) -> Signal | CannotCut | None:
         """Ends the work without blocking. Where that takes a moment, the signal tells when it is done."""
 
     def resume(self, note: str) -> bool:
@@ -119,14 +126,14 @@ class Runs:
     def is_active(self, trace_id: int) -> bool:
         return trace_id in self._open or trace_id in self._watchers
 
-    def stop(self, stop: Stop) -> list[Signal]:
-        """Remembers the stop and interrupts the trace's work. The signals are of cuts that are still under way."""
+    def stop(self, stop: Stop) -> list[Signal | CannotCut]:
+        """Remembers the stop and interrupts the trace's work. Says what is not cut yet."""
         with self._lock:
             stop = self._stops.setdefault(stop.trace_id, stop)
             if len(self._stops) > REMEMBERED_STOPS:
                 del self._stops[next((old for old in self._stops if not self.is_active(old)), stop.trace_id)]
             watchers = list(self._watchers.get(stop.trace_id, ()))
-        return [signal for watcher in watchers if (signal := watcher.interrupt(stop))]
+        return [outcome for watcher in watchers if (outcome := watcher.interrupt(stop))]
 
     def resume(self, trace_id: int, note: str) -> bool:
         with self._lock:

@@ -80,9 +80,7 @@ class Scope:
             if stop:
                 self.span.set_attribute(attributes.STOPPED, True)
             elif isinstance(error, Exception):
-                self.span.set_attribute(attributes.ERROR_TYPE, type(error).__qualname__)
-                self.span.set_status(trace.StatusCode.ERROR, f"{type(error).__name__}: {error}")
-                self.span.record_exception(error)
+                _record_error(self.span, error)
         with recording:
             if self._token:
                 context.detach(self._token)
@@ -155,6 +153,14 @@ class Scope:
 
     def _leaving(self) -> None:
         pass
+
+
+def _record_error(span: trace.Span, error: Exception) -> None:
+    # LangGraph pauses and jumps by raising. That is no failure, but the event tells the sidecar of the pause.
+    if not any(kind.__name__ == "GraphBubbleUp" for kind in type(error).__mro__):
+        span.set_attribute(attributes.ERROR_TYPE, type(error).__qualname__)
+        span.set_status(trace.StatusCode.ERROR, f"{type(error).__name__}: {error}")
+    span.record_exception(error)
 
 
 def current() -> Scope | None:

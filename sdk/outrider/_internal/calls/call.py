@@ -11,9 +11,9 @@ from outrider._internal import attributes, enforcement
 from outrider._internal.calls.cutting import Cutter
 from outrider._internal.calls.request import ModelRequest
 from outrider._internal.calls.response import ModelResponse
-from outrider._internal.faults import Contained
+from outrider._internal.faults import Contained, warn_once
 from outrider._internal.hooks.patching import report_cannot_cut
-from outrider._internal.runs import Stop
+from outrider._internal.runs import CannotCut, Stop
 from outrider._internal.signals import Signal
 from outrider._internal.state import sdk
 from outrider._internal.whereabouts import Identity, Place
@@ -37,19 +37,22 @@ class ModelCall:
         # Held while cutting, so that a connection is never cut once it has gone back to its pool.
         self._lock = threading.RLock()
         self._cutter: Cutter | None = None
-        self._could_be_cut = False
+        self._had_connection = False
         self._response: ModelResponse | None = None
         self._http_error: str | None = None
         self._is_finished = False
         self.stop: Stop | None = None
         sdk.runs.watch(self._trace_ids, self)
 
-    def interrupt(self, stop: Stop) -> Signal | None:
+    def interrupt(self, stop: Stop) -> Signal | CannotCut | None:
         with self._lock:
             if self._is_finished or self.stop:
                 return None
             self.stop = stop
-            return self._cutter.cut() if self._cutter else None
+            if self._cutter:
+                return self._cutter.cut()
+            # With no connection yet, the call is refused when it gets one.
+            return CannotCut(self._library) if self._library in sdk.cannot_cut else None
 
     def resume(self, note: str) -> bool:
         return False
@@ -58,9 +61,13 @@ class ModelCall:
         """The call has a connection. Raises `Stopped` if the stop came while it was waiting for one."""
         with self._lock:
             self.detach()
-            with Contained(f"Watching a connection of {self._library}"):
+            self._had_connection = True
+            try:
                 self._cutter = make_cutter()
-                self._could_be_cut = True
+            except OSError as error:
+                warn_once("descriptor", f"a stop cannot cut a model call in flight: {error}")
+            except Exception as error:
+                report_cannot_cut(self._library, str(error))
         self.raise_if_stopped()
 
     def detach(self) -> bool:
@@ -73,7 +80,7 @@ class ModelCall:
 
     def responded(self, status: int, header: Callable[[str], str | None]) -> None:
         with _reading:
-            if not self._could_be_cut:
+            if not self._had_connection:
                 report_cannot_cut(self._library, "a model call went out on a connection that the SDK never saw")
             if status >= 400:
                 self._http_error = str(status)

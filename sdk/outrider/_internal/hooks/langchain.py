@@ -120,7 +120,9 @@ def _forget_model_span() -> None:
 def _open_spans() -> list[trace.Span]:
     spans = []
     with Contained("Finding LangChain's current span"):
-        config = sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get() or {}
+        # LangChain imports this module lazily.
+        current = getattr(sys.modules.get("langchain_core.runnables.config"), "var_child_runnable_config", None)
+        config = (current and current.get()) or {}
         if run_id := getattr(config.get("callbacks"), "parent_run_id", None):
             spans = [span for tracer in list(_tracers.values()) if (span := tracer.get_span(run_id))]
         if (model_span := _model_span.get()) and model_span.is_recording():

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from outrider._internal.faults import Contained, logger, rearm_warning, warn_once
 from outrider._internal.policy import Policy
 from outrider._internal.protocol.control_pb2 import Ack, FromSdk, Hello, StopOrder, ToSdk
-from outrider._internal.runs import Stop
+from outrider._internal.runs import CannotCut, Stop
 from outrider._internal.settings import Target
 from outrider._internal.sidecar.rpc import PrivateLoop, open_channel, start_thread
 from outrider._internal.sidecar.starts import encode_starts, trace_id_bytes
@@ -206,12 +206,13 @@ class Link:
     def _stop(self, order: StopOrder) -> None:
         trace_id = int.from_bytes(order.trace_id)
         ack = Ack(order=order.order, result=_result(sdk.runs.is_active(trace_id)))
-        cuts = []
         try:
-            cuts = sdk.runs.stop(Stop(trace_id, order.reason, order.code)) if trace_id else []
+            unfinished = sdk.runs.stop(Stop(trace_id, order.reason, order.code)) if trace_id else []
         except Exception as error:
-            ack.result, ack.detail = Ack.FAILED, repr(error)
-        if cuts:
+            unfinished, ack.result, ack.detail = [], Ack.FAILED, repr(error)
+        if uncut := next((each for each in unfinished if isinstance(each, CannotCut)), None):
+            ack.result, ack.detail = Ack.FAILED, f"cannot cut a call of {uncut.library}; the run ends after it"
+        if cuts := [each for each in unfinished if isinstance(each, Signal)]:
             task = asyncio.create_task(self._acknowledge_after(cuts, self._acks, ack))
             self._late_acks.add(task)
             task.add_done_callback(self._late_acks.discard)

@@ -13,6 +13,7 @@ from outrider._internal.settings import Target
 from outrider._internal.sidecar.rpc import PrivateLoop, open_channel
 
 _TIMEOUT_SECONDS = 10.0
+_USUAL_GRPC_LIMIT = 4 * 2**20
 _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 # As the OTLP specification lists them.
 _RETRYABLE_HTTP = {429, 502, 503, 504}
@@ -61,7 +62,8 @@ class GrpcSender:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 await UnaryUnaryMethod(channel, _METHOD, bytes, bytes)(request, metadata=self._target.headers)
         except GRPCError as error:
-            if error.status in _RETRYABLE_GRPC:
+            is_too_big = error.status is Status.RESOURCE_EXHAUSTED and len(request) > _USUAL_GRPC_LIMIT
+            if error.status in _RETRYABLE_GRPC and not is_too_big:
                 raise
             raise Rejected(f"{error.status.name} {error.message or ''}") from error
         except Exception:

@@ -6,6 +6,7 @@ child, which a library that lives in other people's worker processes cannot have
 
 import asyncio
 import contextvars
+import encodings.idna  # noqa: F401 - a fork while another thread imports it would deadlock the child
 import selectors
 import socket
 import threading
