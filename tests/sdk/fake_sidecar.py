@@ -89,6 +89,7 @@ class FakeSidecar:
         # What to send beside the verdict. Nothing is sent if it returns None.
         self.judge: Callable[[Span], ToSdk | None] = lambda span: ToSdk()
         self.first_message_delay = 0.0
+        self.refuses_callers = False
         self._stops: list[StopOrder] = []
         self._orders = itertools.count(1)
         connect = grpc.stream_stream_rpc_method_handler(self._connect, FromSdk.FromString, ToSdk.SerializeToString)
@@ -154,13 +155,19 @@ class FakeSidecar:
         until(lambda: len(acks) >= sum(stream in self.streams for stream in asked), "every ack")
         return sorted(ack.result for ack in acks)
 
+    def _authenticate(self, context: grpc.ServicerContext) -> None:
+        if self.refuses_callers:
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong token")
+
     def _export(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        self._authenticate(context)
         self.export_metadata = dict(context.invocation_metadata())
         for span in decode(request):
             self.exported[span.trajectory_id].append(span)
         return b""
 
     def _connect(self, messages: Iterator[FromSdk], context: grpc.ServicerContext) -> Iterator[ToSdk]:
+        self._authenticate(context)
         time.sleep(self.first_message_delay)
         stream = Stream(dict(context.invocation_metadata()))
         self.streams.append(stream)

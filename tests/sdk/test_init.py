@@ -57,6 +57,18 @@ def test_both_connections_say_who_is_calling_and_a_second_init_does_nothing(laun
     assert span.resource["outrider.grade.bands"] == span.attributes["outrider.grade.bands"] == "2,4"
 
 
+def test_a_refused_token_is_told_and_the_run_goes_on(launch, own_sidecar, model):
+    own_sidecar.refuses_callers = True
+    app = launch(own_sidecar.port)
+    app.run(outrider.init, token="sesame")
+
+    assert app.run(as_agent, clients.plain, model.url, prompt(new_tag())) == TEXT
+
+    assert app.run(outrider.flush, PATIENCE_SECONDS) is False
+    assert ["wrong token" in line for line in app.stderr.splitlines()] == [True, True]
+    assert "sesame" not in app.stderr
+
+
 def test_tls_with_a_client_certificate(launch, tmp_path):
     authority = trustme.CA()
     own, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("agent.example")

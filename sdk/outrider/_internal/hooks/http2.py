@@ -2,9 +2,12 @@
 
 import asyncio
 import contextvars
+import inspect
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from h2.errors import ErrorCodes
@@ -65,15 +68,36 @@ class _StreamCutter:
                 self._state.ping(_PING)
 
 
+class _Serialised:
+    """h2's state, one call at a time. httpcore shares it among threads unguarded, where a reset could lose frames."""
+
+    def __init__(self, state: Any) -> None:
+        self._state = state
+        self._lock = threading.RLock()
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._state, name)
+        return partial(self._call, found) if inspect.ismethod(found) else found
+
+    def _call(self, method: Original, *args: Any, **kwargs: Any) -> Any:
+        with self._lock:
+            return method(*args, **kwargs)
+
+
 class _ThreadCutter(_StreamCutter):
+    def __init__(self, connection: Any, request: Any, stream_id: int, call: ModelCall) -> None:
+        with connection._state_lock:
+            if not isinstance(connection._h2_state, _Serialised):
+                connection._h2_state = _Serialised(connection._h2_state)
+        super().__init__(connection, request, stream_id, call)
+
     def cut(self) -> Signal:
         start_thread("outrider-reset", self._reset_and_wake)
         return self._reset_sent
 
     def reset(self) -> None:
         with suppress(Exception):  # A connection that cannot be written to is as good as cut.
-            with self._connection._state_lock, self._connection._write_lock:
-                self._queue_frames()
+            self._queue_frames()
             self._write(self._request)
         self._reset_sent.set()
 
@@ -120,24 +144,14 @@ def _reset_event(stream_id: int) -> StreamReset:
     return event
 
 
-def _send_request_headers(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> None:
-    if call := call_of(args, kwargs):
-        call.raise_if_stopped()
-    original(*args, **kwargs)
-    _attach(_ThreadCutter, connection, args, kwargs)
-
-
-async def _send_request_headers_async(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> None:
-    if call := call_of(args, kwargs):
-        call.raise_if_stopped()
-    await original(*args, **kwargs)
-    _attach(_TaskCutter, connection, args, kwargs)
-
-
-def _attach(cutter: type[_ThreadCutter | _TaskCutter], connection: Any, args: Args, kwargs: Kwargs) -> None:
+def _send_request_body(
+    cutter: type[_ThreadCutter | _TaskCutter], original: Original, connection: Any, args: Args, kwargs: Kwargs
+) -> Any:
+    # No earlier: until the headers are out, httpcore may give the same stream id to a neighbour.
     if call := call_of(args, kwargs):
         request, stream_id = argument(args, kwargs, 0, "request"), argument(args, kwargs, 1, "stream_id")
         call.attach(lambda: cutter(connection, request, stream_id, call))
+    return original(*args, **kwargs)
 
 
 def _write_outgoing_data(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> None:
@@ -171,9 +185,9 @@ async def _response_closed_async(original: Original, connection: Any, args: Args
 
 
 WRAPPERS: dict[str, Wrapper] = {
-    "HTTP2Connection._send_request_headers": _send_request_headers,
+    "HTTP2Connection._send_request_body": partial(_send_request_body, _ThreadCutter),
     "HTTP2Connection._response_closed": _response_closed,
     "HTTP2Connection._write_outgoing_data": _write_outgoing_data,
-    "AsyncHTTP2Connection._send_request_headers": _send_request_headers_async,
+    "AsyncHTTP2Connection._send_request_body": partial(_send_request_body, _TaskCutter),
     "AsyncHTTP2Connection._response_closed": _response_closed_async,
 }

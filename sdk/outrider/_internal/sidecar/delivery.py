@@ -44,6 +44,7 @@ class Delivery:
         self._unstarted = threading.Lock()
         # Whether a flush has timed out, with no success since.
         self.is_stalled = False
+        self._was_rejected = False
 
     def after_fork(self) -> "Delivery":
         self._sender.abandon()
@@ -71,7 +72,7 @@ class Delivery:
         self._calls.put(attempted)
         if not attempted.wait(timeout):
             self.is_stalled = True
-        return attempted.is_set and not self._backlog
+        return attempted.is_set and not self._backlog and not self._was_rejected
 
     def _work(self) -> NoReturn:
         pause = _GATHER_SECONDS
@@ -107,7 +108,9 @@ class Delivery:
         while self._backlog:
             try:
                 self._sender.send(self._backlog[0])
+                self._was_rejected = False
             except Rejected as refusal:
+                self._was_rejected = True
                 warn_once("rejected", f"{self._target} rejected spans: {refusal}. See OUTRIDER_INGEST_TOKEN.")
             except Exception as error:
                 warn_once("delivery", f"cannot send spans to {self._target}: {error!r}. Keeping them and trying again.")

@@ -110,10 +110,9 @@ class Link:
         shortest, longest = _RETRY_SECONDS
         pause = shortest
         while True:
-            try:
-                await self._hold_stream()
-            except Exception as error:
-                self._report(error)
+            # In a task of its own: grpclib ends a broken stream by cancelling its user, which would outlast the stream.
+            [ending] = await asyncio.gather(self._hold_stream(), return_exceptions=True)
+            self._report(ending)
             pause = shortest if self._is_connected else min(2 * pause, longest)
             self._is_connected = False
             sdk.runs.report_to(None)
@@ -124,8 +123,7 @@ class Link:
                 await sweeper
             await asyncio.sleep(pause * random.uniform(0.5, 1))
 
-    def _report(self, error: Exception) -> None:
-        cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+    def _report(self, cause: BaseException | None) -> None:
         if self._is_connected or self._is_closing:
             logger.info("Outrider: the control stream to %s ended: %r", self._target, cause)
         else:
@@ -136,20 +134,27 @@ class Link:
         async with (
             open_channel(self._target) as channel,
             channel.request(_METHOD, Cardinality.STREAM_STREAM, bytes, bytes, metadata=self._target.headers) as stream,
-            asyncio.TaskGroup() as tasks,
         ):
             await stream.send_request()
             # Order numbers belong to one stream.
             self._acks = []
             sdk.runs.report_to(self.notify)
-            tasks.create_task(self._send(stream))
-            async for message in stream:
-                self._is_connected = True
-                with Contained("Carrying out the sidecar's orders"):
-                    self._obey(ToSdk.FromString(message))
-                self._first_contact.set()
-                rearm_warning("control")
-            raise ConnectionError("the sidecar closed the stream")
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._send(stream))
+                    await self._receive(stream)
+            except ExceptionGroup as failures:
+                # Given the bare error, grpclib replaces it with the sidecar's own words, such as a wrong token.
+                raise failures.exceptions[0] from None
+
+    async def _receive(self, stream: _Stream) -> NoReturn:
+        async for message in stream:
+            self._is_connected = True
+            with Contained("Carrying out the sidecar's orders"):
+                self._obey(ToSdk.FromString(message))
+            self._first_contact.set()
+            rearm_warning("control")
+        raise ConnectionError("the sidecar closed the stream")
 
     async def _send(self, stream: _Stream) -> None:
         introduced = None
