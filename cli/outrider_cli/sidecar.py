@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 import uvloop
@@ -69,7 +70,7 @@ class Sidecar:
         async with asyncio.TaskGroup() as tasks:
             journal = tasks.create_task(receiver.journal.run())
             pipeline = tasks.create_task(receiver.pipeline.run())
-            chores = [tasks.create_task(work) for work in (receiver.forwarder.run(), self._prune())]
+            chores = [tasks.create_task(work) for work in (receiver.forwarder.run(), self._prune(), _collect_garbage())]
             listeners = [tasks.create_task(server.run_until_told()) for server in self._http]
             await asyncio.gather(*(server.start() for server in self._grpc))
             while not all(server.started for server in self._http):
@@ -96,7 +97,6 @@ class Sidecar:
     def _announce(self) -> None:
         settings = self.settings
         self._ready = True
-        gc.freeze()
         log.info(
             "OTLP on %s (gRPC) and %s (HTTP); data in %s", settings.otlp_grpc, settings.otlp_http, settings.data_dir
         )
@@ -113,6 +113,15 @@ class Sidecar:
             await asyncio.sleep(_PRUNE_EVERY)
 
 
+async def _collect_garbage() -> None:
+    """By the clock, not by allocations: spans make no cycles, and under load the collector would walk them all."""
+    gc.freeze()
+    gc.disable()
+    for second in count(1):
+        await asyncio.sleep(1)
+        gc.collect(2 if second % 600 == 0 else 1 if second % 10 == 0 else 0)
+
+
 def serve(settings: Settings, companion: Companion | None = None) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     for name in ("outrider", "outrider_receiver", "outrider_control"):
@@ -122,8 +131,6 @@ def serve(settings: Settings, companion: Companion | None = None) -> None:
     os.umask(0o077)
     # Threads hand the GIL back this soon, so that a stop does not wait for a save.
     sys.setswitchinterval(0.0005)
-    # Long-lived state has no cycles. Walking all of it would only hold up the loop.
-    gc.set_threshold(50_000, 10, 1_000)
 
     async def main() -> None:
         try:

@@ -48,7 +48,7 @@ class Origin(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.environment, self.tenant)
+        return self.environment, self.tenant
 
 
 class Usage(msgspec.Struct, array_like=True, gc=False):

@@ -9,7 +9,7 @@ from outrider_core.assembly.summary import Summary
 from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.content import ContentReader
 from outrider_core.settings import CoreSettings
-from outrider_core.step import AGENT, ECHO, MODEL, NODE, WRAPPER, Kind, State, Step
+from outrider_core.step import AGENT, MODEL, NODE, WRAPPER, Kind, State, Step
 
 _STATE = {State.OK: "completed", State.PAUSED: "waiting", State.ERROR: "failed", State.STOPPED: "stopped"}
 Json = dict[str, Any]
@@ -65,10 +65,8 @@ class View:
         self._content = ContentReader(settings)
         self._spans = {step.id: span for step, span in zip(steps, spans, strict=False) if span}
         self._echoes: dict[bytes, list[bytes]] = {}
-        for distinct in (trajectory.calls, trajectory.tools, trajectory.agents):
-            for step in self._steps.values():
-                if step.kind is ECHO and distinct.knows(step.id):
-                    self._echoes.setdefault(distinct.resolve(step.id).id, []).append(step.id)
+        for echo_id in list(trajectory.distinct.stands_for):
+            self._echoes.setdefault(trajectory.distinct.resolve(echo_id).id, []).append(echo_id)
         self._shown = Ancestry(self._steps, lambda step: step.kind >= NODE)
         self._cards = Ancestry(self._steps, self._is_card)
 

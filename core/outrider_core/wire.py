@@ -72,34 +72,31 @@ _declare(
 )
 Envelope = message_class("envelope.Request")
 
-# 3. Flat: protobuf merges the repeats of a field that is declared singular. So declared, a span's attributes
-# become one list of keys and one of undecoded values, and all the spans of a scope one list of each id.
+# 3. Columns: protobuf merges the repeats of a message that is declared singular, and appends to its repeated fields.
 _declare(
-    "flat",
-    Request={"resources": (1, ["Resource"])},
-    Resource={"resource": (1, _BYTES), "scopes": (2, ["Scope"])},
-    Scope={"scope": (1, _BYTES), "spans": (2, ["Span"])},
-    Span={
-        "trace_id": (1, _BYTES),
-        "span_id": (2, _BYTES),
-        "parent_span_id": (4, _BYTES),
-        "name": (5, _BYTES),
-        "kind": (6, Field.TYPE_INT32),
-        "start_time_unix_nano": (7, Field.TYPE_FIXED64),
-        "end_time_unix_nano": (8, Field.TYPE_FIXED64),
+    "columns",
+    Request={"resources": (1, "Resource")},
+    Resource={"scopes": (2, "Scope")},
+    Scope={"spans": (2, "Ids")},
+    Ids={"trace_ids": (1, [_BYTES]), "span_ids": (2, [_BYTES]), "parent_ids": (4, [_BYTES]), "links": (13, [_BYTES])},
+    Spans={
+        "trace_id": (1, [_BYTES]),
+        "span_id": (2, [_BYTES]),
+        "parent_span_id": (4, [_BYTES]),
+        "name": (5, [_BYTES]),
+        "kind": (6, [Field.TYPE_INT32]),
+        "start_time_unix_nano": (7, [Field.TYPE_FIXED64]),
+        "end_time_unix_nano": (8, [Field.TYPE_FIXED64]),
         "attributes": (9, "Attributes"),
-        "dropped_attributes_count": (10, Field.TYPE_UINT32),
-        "status": (15, _BYTES),
-        "flags": (16, Field.TYPE_FIXED32),
+        "dropped_attributes_count": (10, [Field.TYPE_UINT32]),
+        "events": (11, [_BYTES]),
+        "status": (15, [_BYTES]),
+        "flags": (16, [Field.TYPE_FIXED32]),
     },
     Attributes={"keys": (1, [_BYTES]), "values": (2, [_BYTES])},
-    IdRequest={"resources": (1, "IdResource")},
-    IdResource={"scopes": (2, "IdScope")},
-    IdScope={"spans": (2, "Ids")},
-    Ids={"trace_ids": (1, [_BYTES]), "span_ids": (2, [_BYTES]), "parent_ids": (4, [_BYTES]), "links": (13, [_BYTES])},
 )
-FlatRequest = message_class("flat.Request")
-IdRequest = message_class("flat.IdRequest")
+IdRequest = message_class("columns.Request")
+SpanColumns = message_class("columns.Spans")
 
 
 def plain(value: Any) -> Any:

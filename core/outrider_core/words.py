@@ -1,7 +1,6 @@
 """The product's words, as the API, the store and the metrics spell them."""
 
 from enum import StrEnum
-from typing import NamedTuple
 
 
 class Status(StrEnum):
@@ -13,7 +12,7 @@ class Status(StrEnum):
     ABANDONED = "abandoned"
 
 
-ACTIVE = (Status.RUNNING, Status.WAITING)
+RUNNING, WAITING = ACTIVE = (Status.RUNNING, Status.WAITING)
 
 
 class Grade(StrEnum):
@@ -42,6 +41,5 @@ class Anomaly(StrEnum):
     SESSION_TOKENS = "session_tokens"
 
 
-class Scope(NamedTuple):
-    environment: str
-    tenant: str
+# Environment and tenant.
+Scope = tuple[str, str]

@@ -13,6 +13,7 @@ from outrider_receiver.metrics.health import Health
 from outrider_receiver.otlp import validation
 from outrider_receiver.otlp.refusals import Busy, Malformed
 from outrider_receiver.otlp.validation import Checked
+from outrider_receiver.pipeline import Pipeline
 from outrider_receiver.records import Kind, Record, Signal
 from outrider_receiver.settings import ReceiverSettings
 
@@ -28,7 +29,10 @@ class Receipt:
 
 
 class Intake:
-    def __init__(self, journal: Journal, forwarder: Forwarder, settings: ReceiverSettings, health: Health) -> None:
+    def __init__(
+        self, journal: Journal, forwarder: Forwarder, pipeline: Pipeline, settings: ReceiverSettings, health: Health
+    ) -> None:
+        self._pipeline = pipeline
         self._journal = journal
         self._forwarder = forwarder
         self._health = health
@@ -50,6 +54,7 @@ class Intake:
         if checked.items:
             await self.append(Record(self._kinds[signal], tenant, checked.request, checked.items, time.time()))
             self._health.add(catalogue.RECEIVED, checked.items, signal, transport)
+            await self._pipeline.pace()
         if rejected := checked.invalid + unreadable:
             self._health.add(catalogue.REJECTED, rejected, signal, "invalid")
             return Receipt(rejected, validation.WHY_INVALID if checked.invalid else "a field has the wrong JSON type")

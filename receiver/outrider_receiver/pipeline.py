@@ -15,7 +15,7 @@ from outrider_core.assembly.summary_span import summary_requests
 from outrider_core.dialects.reader import Reader
 from outrider_core.settings import CoreSettings
 from outrider_core.step import Step
-from outrider_core.words import Grade, Scope
+from outrider_core.words import Grade
 from outrider_receiver import progress
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.counters import Counters
@@ -30,10 +30,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _CURSOR = "assembly"
-_SAVE_EVERY, _SAVE_EVERY_WATCHED = 0.5, 0.1
+_SAVE_EVERY, _SAVE_EVERY_WATCHED = 1.0, 0.1
 # Unsaved spans are held in memory, so past these a save comes early.
-_SAVE_SPANS, _SAVE_BYTES = 16_000, 16 * 2**20
-_READ_SPANS, _READ_BYTES = 4_000, 4 * 2**20
+_SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 40_000, 16 * 2**20, 5_000
+_READ_SPANS, _READ_BYTES = 3_000, 4 * 2**20
+# When assembly is this far behind, senders wait a little for their answer.
+_BEHIND_BYTES, _LONGEST_PACING = 8 * 2**20, 0.5
 _GATHER_SECONDS = 0.02
 _SLICE_SECONDS = 0.003
 _RELOAD_BASELINES_EVERY = 600
@@ -76,7 +78,8 @@ class Pipeline:
         journal.cursors[_CURSOR] = self._position
 
         self._wake = asyncio.Event()
-        self._stopping = False
+        self._advanced = asyncio.Event()
+        self._stopping = self._store_fails = False
         self._unsaved_spans = 0
         self._unsaved_since: float | None = None
         self._saved_at = self._baselines_at = -float("inf")
@@ -100,6 +103,17 @@ class Pipeline:
             elif behind < _READ_BYTES // 4:
                 await asyncio.sleep(_GATHER_SECONDS)  # each round asks the store, so let small requests gather
         await self._save()
+
+    async def pace(self) -> None:
+        """Slows senders to the speed of assembly, so that metrics and budgets stay current under overload."""
+        deadline = time.monotonic() + _LONGEST_PACING
+        while (
+            self._journal.end - self._position > _BEHIND_BYTES and not self._store_fails and time.monotonic() < deadline
+        ):
+            self._advanced.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    await self._advanced.wait()
 
     def stop(self) -> None:
         """Has `run` save and return. What it has not read stays in the journal."""
@@ -128,6 +142,7 @@ class Pipeline:
         stored = await self._ask(self._writer.load, unknown) if unknown else {}
         await _in_slices(self.assembler.fold(stored, self._clock.now))
         self._position = position
+        self._advanced.set()
 
     async def _save(self) -> None:
         assembler, now = self.assembler, time.time()
@@ -137,11 +152,11 @@ class Pipeline:
         if self._saved_at - self._baselines_at > _RELOAD_BASELINES_EVERY:
             assembler.baselines = await self._ask(lambda: Baselines(self._writer.samples(today)))
             self._baselines_at = self._saved_at
-        await _in_slices(assembler.settle(self._clock.now))
+        await _in_slices(assembler.settle(self._clock.now, _SAVE_ENDINGS))
         wanted = assembler.ended_sessions()
         await _in_slices(assembler.conclude(await self._ask(self._writer.sessions, wanted) if wanted else {}, today))
         changes = assembler.take_changes()
-        tally(changes, self._counters, now)
+        await _in_slices(tally(changes, self._counters, now))
         joined = [write for consumer in self.consumers if (write := consumer.consume(changes))]
         if not (changes.marks or joined or self._counters.has_unsaved) and self._position == self._saved_position:
             return
@@ -150,6 +165,8 @@ class Pipeline:
         checkpoint = self._next_checkpoint(changes)
         await self._ask(self._writer.save, changes, checkpoint, now, joined)
         self._counters.publish()
+        if assembler.is_due(self._clock.now):
+            self._saved_at = -float("inf")
         self._saved_position, self._unsaved_spans, self._unsaved_since = self._position, 0, None
         self._journal.move_cursor(_CURSOR, self._position)
         if changes.updates:
@@ -168,39 +185,41 @@ class Pipeline:
                         await asyncio.sleep(2)
 
     def _next_checkpoint(self, changes: Changes) -> Checkpoint:
-        runs = self.assembler.runs
-        # Writing all of it costs no more than the changes that it replaces did.
-        whole = self._changes_since_whole > 4 * (len(runs) + self._counters.size) + 100
-        marks = {trace_id: run.marks for trace_id, run in runs.items()} if whole else changes.marks
-        state = progress.Progress(self._position, self._clock.now, dict(marks), self._counters.unsaved(whole))
-        self._changes_since_whole = 0 if whole else self._changes_since_whole + len(marks) + len(state.counters) + 1
+        runs, sealed = self.assembler.runs, self.assembler.sealed
+        # Writing all of it costs less than the changes that it replaces did.
+        whole = self._changes_since_whole > 6 * (len(runs) + len(sealed) + self._counters.size) + 100
+        marks, counters = changes.marks, self._counters.unsaved(whole)
+        if whole:
+            marks = {one.id: one.packed_marks for one in sealed.values()}
+            marks |= {run.id: run.marks for run in runs.values()}
+        self._changes_since_whole = 0 if whole else self._changes_since_whole + len(marks) + len(counters) + 1
         self._checkpoint += 1
-        return Checkpoint(self._checkpoint, progress.encode(state), whole)
+        return Checkpoint(self._checkpoint, progress.encode(self._position, self._clock.now, marks, counters), whole)
 
     async def _ask(self, query: Callable[..., T], *arguments: object) -> T:
         """Waits for the store as long as it takes. The journal and forwarding go on meanwhile."""
-        failed = False
         while True:
             try:
                 answer = await asyncio.to_thread(query, *arguments)
             except StoreError as error:
                 self._health.add(catalogue.STORE_FAILURES, 1)
-                if not failed:
+                if not self._store_fails:
                     log.error("the store fails, and will be tried again: %s", error)
-                failed = True
+                self._store_fails = True
                 await asyncio.sleep(1)
                 continue
-            if failed:
+            if self._store_fails:
                 log.info("the store works again")
+                self._store_fails = False
             return answer
 
     def _readings(self) -> Iterator[Reading]:
         yield catalogue.ASSEMBLY_LAG, (), max(time.time() - self._unsaved_since, 0) if self._unsaved_since else 0
         active = self.assembler.active
-        for scope in {scope for scope, _ in active} or [Scope("", "")]:
+        for scope in {scope for scope, _ in active} or [("", "")]:
             for grade in Grade:
                 labels = self._counters.fold(catalogue.ACTIVE, (*scope, str(grade)))
-                yield catalogue.ACTIVE, labels, active[scope, grade]
+                yield catalogue.ACTIVE, labels, active.get((scope, grade), 0)
 
 
 async def _in_slices(work: Iterable[object]) -> None:

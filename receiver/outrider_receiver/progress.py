@@ -1,6 +1,6 @@
 """One replica's place in its journal, with the open trajectories and counter values that belong to that place."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -17,7 +17,10 @@ class Progress(msgspec.Struct, array_like=True):
     counters: list[Saved]
 
 
-encode = msgspec.msgpack.Encoder().encode
+def encode(position: int, clock: float, marks: Mapping[bytes, Marks | bytes | None], counters: list[Saved]) -> bytes:
+    """Marks that are packed already go in as they are."""
+    as_given = {key: msgspec.Raw(value) if type(value) is bytes else value for key, value in marks.items()}
+    return msgspec.msgpack.encode((position, clock, as_given, counters))
 
 
 def replay(states: Iterable[bytes], start: int) -> Progress:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from sqlalchemy import URL, Connection, create_engine, event, make_url
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 _MIGRATION_LOCK = 0x6F757472
-_ROWS_PER_STATEMENT = 256
+# Few sizes, so that the drivers can keep each statement compiled.
+_ROWS_PER_STATEMENT = (128, 16, 4, 1)
 
 
 class StoreError(Exception):
@@ -27,10 +29,11 @@ class Database:
         self.is_sqlite = address.get_backend_name() == "sqlite"
         self.name = address.set(query={}).render_as_string(hide_password=True)
         if self.is_sqlite:
-            self._engine = create_engine(address, connect_args={"timeout": 30})
+            # Last in, first out: the connection that wrote last has the pages in its cache.
+            self._engine = create_engine(address, connect_args={"timeout": 30}, pool_use_lifo=True, pool_size=2)
             event.listen(self._engine, "connect", _tune_sqlite)
         else:
-            # Statements differ in their number of rows, so preparing them only fills the server's memory.
+            # Prepared statements would break behind a pooler.
             options = {"connect_timeout": 5, "prepare_threshold": None}
             self._engine = create_engine(
                 address.set(drivername="postgresql+psycopg"), pool_pre_ping=True, connect_args=options
@@ -41,7 +44,7 @@ class Database:
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except SQLAlchemyError as error:
+        except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise StoreError(f"{self.name}: {str(cause).splitlines()[0]}") from None
 
@@ -75,23 +78,41 @@ def _tune_sqlite(connection: Any, _: object) -> None:
     )
 
 
-def with_rows(connection: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
+def with_rows(
+    connection: Connection, statement: str, rows: Sequence[Sequence[Any]], leading: Sequence[object] = ()
+) -> list[Any]:
     """Runs a statement whose `{rows}` stands for a VALUES list, and returns all that it returns.
 
-    SQLAlchemy's own bulk insert costs several times the insert itself, and `executemany` takes the GIL for each row.
+    Each `?` before that is bound to one of `leading`. SQLAlchemy's own bulk insert costs several times the insert
+    itself, and `executemany` takes the GIL anew for each row.
     """
+    return _in_chunks(connection, statement, list(chain.from_iterable(rows)), len(rows[0]), leading) if rows else []
+
+
+def with_keys(
+    connection: Connection, statement: str, keys: Iterable[object], leading: Sequence[object] = ()
+) -> list[Any]:
+    """The same, for a statement with `IN ({rows})`."""
+    return _in_chunks(connection, statement, list(keys), 1, leading)
+
+
+def _in_chunks(
+    connection: Connection, statement: str, values: list[Any], width: int, leading: Sequence[object]
+) -> list[Any]:
     mark = "?" if connection.dialect.name == "sqlite" else "%s"
     returned: list[Any] = []
-    for at in range(0, len(rows), _ROWS_PER_STATEMENT):
-        chunk = rows[at : at + _ROWS_PER_STATEMENT]
-        row = mark if len(chunk[0]) == 1 else f"({','.join([mark] * len(chunk[0]))})"
-        sql = statement.format(rows=",".join([row] * len(chunk)))
-        result = connection.exec_driver_sql(sql, tuple(chain.from_iterable(chunk)))
-        if result.returns_rows:
-            returned += result.all()
+    at, cursor = 0, connection.connection.cursor()
+    for rows in _ROWS_PER_STATEMENT:
+        while len(values) - at >= rows * width:
+            cursor.execute(_spelt_out(statement, rows, width, mark), [*leading, *values[at : at + rows * width]])
+            at += rows * width
+            if cursor.description:
+                returned += cursor.fetchall()
+    cursor.close()
     return returned
 
 
-def with_keys(connection: Connection, statement: str, keys: Iterable[object]) -> list[Any]:
-    """The same, for a statement with `IN ({rows})`."""
-    return with_rows(connection, statement, [(key,) for key in keys])
+@cache
+def _spelt_out(statement: str, rows: int, width: int, mark: str) -> str:
+    row = "?" if width == 1 else f"({','.join('?' * width)})"
+    return statement.format(rows=",".join([row] * rows)).replace("?", mark)

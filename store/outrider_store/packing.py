@@ -21,13 +21,13 @@ def summary_values(summary: Summary) -> tuple[Any, ...]:
 
 
 def summary_from(values: Sequence[Any]) -> Summary:
-    return msgspec.convert(dict(zip(SUMMARY_COLUMNS, values, strict=True)), Summary, strict=False)
+    return msgspec.convert(tuple(values), Summary, strict=False)
 
 
 def pack_spans(spans_by_segment: list[list[bytes]]) -> list[bytes]:
     compress = zstandard.ZstdCompressor(level=-1).compress
-    return [compress(_encode(spans)) for spans in spans_by_segment]
+    return [compress(_encode(spans)) if any(spans) else b"" for spans in spans_by_segment]
 
 
-def unpack_spans(packed: bytes) -> list[bytes]:
-    return _decode_spans(zstandard.decompress(packed))
+def unpack_spans(packed: bytes, count: int) -> list[bytes]:
+    return _decode_spans(zstandard.decompress(packed)) if packed else [b""] * count

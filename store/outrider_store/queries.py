@@ -76,9 +76,11 @@ class Queries:
             wanted = select(segments.c.version, segments.c.steps, *([segments.c.spans] if spans else []))
             wanted = wanted.where(segments.c.trajectory == row[0], segments.c.version.between(after + 1, row[1]))
             stored = connection.execute(wanted.order_by(segments.c.version)).all()
-        return summary_from(row[2:]), [
-            Segment(one[0], unpack_steps(one[1]), unpack_spans(one[2]) if spans else []) for one in stored
-        ]
+        found = []
+        for version, packed_steps, *packed_spans in stored:
+            steps = unpack_steps(packed_steps)
+            found.append(Segment(version, steps, unpack_spans(packed_spans[0], len(steps)) if spans else []))
+        return summary_from(row[2:]), found
 
 
 def _ids_starting_with(text: str) -> tuple[bytes, bytes] | None:

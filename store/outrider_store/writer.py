@@ -6,13 +6,13 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from outrider_core.assembly.assembler import merge_summaries
-from outrider_core.assembly.baselines import WINDOW_DAYS, Measure, Sample
+from outrider_core.assembly.merging import merge_summaries
+from outrider_core.assembly.baselines import WINDOW_DAYS, Sample
 from outrider_core.assembly.changes import Changes, Stored, Update
-from outrider_core.assembly.endings import Session, SessionKey
+from outrider_core.assembly.endings import Session
+from outrider_core.assembly.summary import SessionKey
 from outrider_core.settings import CoreSettings
 from outrider_core.step import unpack_steps
-from outrider_core.words import Scope
 from outrider_store.database import Database, with_keys, with_rows
 from outrider_store.packing import SUMMARY_COLUMNS, pack_spans, summary_from, summary_values
 from outrider_store.tables import baselines, checkpoints, trajectories
@@ -26,6 +26,9 @@ _SAVE_SUMMARIES = f"""
         {", ".join(f"{name} = excluded.{name}" for name in ("version", "saved_at", *SUMMARY_COLUMNS[1:]))}
     WHERE trajectories.version = excluded.version - 1
     RETURNING id, number"""
+_SAVE_ENDINGS = """
+    UPDATE trajectories SET status = ?, anomalies = ?, saved_at = ?, version = version + 1
+    WHERE version = ? AND id IN ({rows}) RETURNING id"""
 _SAVE_SESSIONS = """
     INSERT INTO sessions (id, environment, tenant, agent_id, day, last_ns, tokens, saved_at) VALUES {{rows}}
     ON CONFLICT (id, environment, tenant) DO UPDATE SET
@@ -66,20 +69,16 @@ class Writer:
     def sessions(self, keys: Collection[SessionKey]) -> dict[SessionKey, Session]:
         query = "SELECT id, environment, tenant, agent_id, day, last_ns, tokens FROM sessions WHERE id IN ({rows})"
         with self._database.reading() as connection:
-            rows = with_keys(connection, query, {session_id for _, session_id in keys})
-        found = {(Scope(environment, tenant), name): Session(*rest) for name, environment, tenant, *rest in rows}
-        return {key: session for key, session in found.items() if key in keys}
+            rows = with_keys(connection, query, sorted({key[0] for key in keys}))
+        return {key: Session(*row[3:]) for row in rows if (key := row[:3]) in keys}
 
-    def samples(self, today: int) -> list[tuple[Sample, int]]:
+    def samples(self, today: int) -> list[Sample]:
         """The baselines of all replicas, over the days that count."""
         key = [baselines.c[name] for name in ("environment", "tenant", "agent_id", "measure", "bucket")]
         query = select(*key, func.sum(baselines.c["count"])).where(baselines.c.day > today - WINDOW_DAYS).group_by(*key)
         with self._database.reading() as connection:
             rows: Sequence[Any] = connection.execute(query).all()
-        return [
-            (Sample(Scope(environment, tenant), agent, Measure(measure), today, bucket), int(count))
-            for environment, tenant, agent, measure, bucket, count in rows
-        ]
+        return [Sample._make((today, *row[:-1], int(row[-1]))) for row in rows]
 
     def save(self, changes: Changes, checkpoint: Checkpoint, now: float, joined: Iterable[Joined] = ()) -> None:
         """All or nothing. Safe to repeat after an error, even one that hid a commit."""
@@ -93,10 +92,11 @@ class Writer:
                 insert(checkpoints).values(writer=self._name, number=checkpoint.number, state=checkpoint.state)
             )
             # Every writer takes its row locks in one order, so that none waits for another in a circle.
-            self._save_updates(connection, sorted(changes.updates, key=lambda change: change.summary.id), now)
+            updates = [changes.updates[trace_id] for trace_id in sorted(changes.updates)]
+            ended = _save_endings(connection, [change for change in updates if change.only_ended], now)
+            self._save_updates(connection, [change for change in updates if change.summary.id not in ended], now)
             _save_sessions(connection, changes.sessions, now)
-            samples = [(s.day, *s.scope, s.agent, str(s.measure), s.bucket, count) for s, count in changes.samples]
-            with_rows(connection, _SAVE_SAMPLES, sorted(samples))
+            with_rows(connection, _SAVE_SAMPLES, sorted(changes.samples))
             for write in joined:
                 write(connection)
 
@@ -108,7 +108,7 @@ class Writer:
             for change, spans in zip(with_steps, packed, strict=True)
         }
         rows = [(one.version, now, sizes.get(one.summary.id, 0), *summary_values(one.summary)) for one in updates]
-        numbers: dict[bytes, int] = dict(map(tuple, with_rows(connection, _SAVE_SUMMARIES, rows)))
+        numbers: dict[bytes, int] = dict(with_rows(connection, _SAVE_SUMMARIES, rows))
         versions = {}
         for change in updates:
             if (trace_id := change.summary.id) not in numbers:
@@ -135,6 +135,19 @@ class Writer:
         return number, version
 
 
+def _save_endings(connection: Connection, updates: list[Update], now: float) -> set[bytes]:
+    """Returns the ids that it saved: all but those that another replica has written."""
+    groups: dict[tuple[str, str, int], list[bytes]] = {}
+    for change in updates:
+        summary = change.summary
+        groups.setdefault((summary.status, summary.anomalies, change.version), []).append(summary.id)
+    return {
+        row[0]
+        for (status, anomalies, version), trace_ids in groups.items()
+        for row in with_keys(connection, _SAVE_ENDINGS, trace_ids, (str(status), anomalies, now, version - 1))
+    }
+
+
 def _load(connection: Connection, trace_ids: Iterable[bytes]) -> dict[int, Stored]:
     rows = with_keys(
         connection, f"SELECT number, version, {_SUMMARY} FROM trajectories WHERE id IN ({{rows}})", trace_ids
@@ -149,8 +162,8 @@ def _load(connection: Connection, trace_ids: Iterable[bytes]) -> dict[int, Store
 def _save_sessions(connection: Connection, sessions: dict[SessionKey, Session], now: float) -> None:
     for restarted, tokens in ((False, "sessions.tokens + excluded.tokens"), (True, "excluded.tokens")):
         rows = [
-            (name, *scope, session.agent, session.day, session.last_ns, session.added_tokens, now)
-            for (scope, name), session in sessions.items()
+            (*key, session.agent, session.day, session.last_ns, session.added_tokens, now)
+            for key, session in sessions.items()
             if session.restarted is restarted
         ]
         with_rows(connection, _SAVE_SESSIONS.format(tokens=tokens), sorted(rows))

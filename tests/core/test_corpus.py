@@ -12,7 +12,8 @@ def check(case, rig):
     rig.wait(10 if "run_failed" not in corpus.truth(case)["not_in_spans"] else 700)
     corpus.assert_truth(case, rig.metrics, rig.only())
     assert rig.metrics.total("agent_trajectories_total") == rig.metrics.total("agent_sessions_total") == 1
-    assert not rig.assembler.runs
+    assert not rig.assembler.runs and not rig.assembler.sealed
+    assert not any(rig.assembler.active.values())
 
 
 def test_in_arrival_order(case, rig):

@@ -61,10 +61,10 @@ class Rig:
         finish(self.assembler.settle(self.now))
         finish(self.assembler.conclude(self.writer.sessions(self.assembler.ended_sessions()), self.day))
         changes = self.assembler.take_changes()
-        tally(changes, self.counters, START + self.now)
+        finish(tally(changes, self.counters, START + self.now))
         if changes.marks or self.counters.has_unsaved:
             self.checkpoint += 1
-            state = progress.encode(progress.Progress(0, self.now, changes.marks, self.counters.unsaved(False)))
+            state = progress.encode(0, self.now, changes.marks, self.counters.unsaved(False))
             self.writer.save(changes, Checkpoint(self.checkpoint, state, False), START + self.now)
             self.counters.publish()
             self.endings += changes.endings

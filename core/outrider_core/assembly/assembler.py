@@ -1,11 +1,11 @@
 """All the open trajectories of one replica.
 
-The caller owns the clock and the store, and repeats: `sort`, then `fold` with what the store has of the unknown
-traces; and about once a second `settle`, then `conclude` with the stored sessions, and save the changes.
+The caller owns the clock and the store, and repeats: `sort`, then `fold` with what the store has of the traces that
+`sort` named; and about once a second `settle`, then `conclude` with the stored sessions, and save the changes.
 The long methods are generators that pause now and then, so that an event loop can do other work.
 """
 
-from collections import Counter
+from collections import defaultdict, deque
 from collections.abc import Container, Iterator, Mapping
 from heapq import heappop, heappush
 from math import inf
@@ -14,19 +14,22 @@ from msgspec.structs import replace
 
 from outrider_core.assembly.baselines import Baselines
 from outrider_core.assembly.changes import Changes, Stored, Update
-from outrider_core.assembly.endings import Ending, Session, SessionKey, judge, session_key
+from outrider_core.assembly.endings import Ending, Session, judge
+from outrider_core.assembly.interrupts import Interrupts
 from outrider_core.assembly.lone_calls import LoneCalls, Twin
 from outrider_core.assembly.run import Marks, Run
+from outrider_core.assembly.sealed import Sealed, seal
 from outrider_core.assembly.strays import Strays
-from outrider_core.assembly.summary import Summary
+from outrider_core.assembly.summary import SessionKey, Summary
 from outrider_core.settings import CoreSettings
-from outrider_core.step import NODE, WAIT, Step, pack_steps
-from outrider_core.words import ACTIVE, Grade, Scope, Status
+from outrider_core.step import NODE, WAIT, Kind, Step, pack_steps, unpack_steps
+from outrider_core.words import ACTIVE, Grade, Scope
 
-# Past this many unpacked spans, trajectories are packed between uses. A long one is not: it would cost too often.
-_UNPACKED_SPANS = 40_000
-_LONGEST_PACKED = 200
-_SLICE = 64
+# Past this many unpacked spans, trajectories are packed between uses.
+_UNPACKED_SPANS = 30_000
+# A longer trajectory is neither packed nor sealed: undoing that for each new span would cost too much.
+_SHORT = 200
+_SLICE = 32
 
 
 class Assembler:
@@ -35,89 +38,109 @@ class Assembler:
         self.settings = settings
         self.baselines = baselines
         self.runs: dict[bytes, Run] = {}
-        self.active: Counter[tuple[Scope, Grade]] = Counter()
+        self.sealed: dict[bytes, Sealed] = {}
+        self.active: dict[tuple[Scope, Grade], int] = defaultdict(int)
         self._vouched = vouched
         self._strays = Strays()
         self._lone_calls = LoneCalls()
+        self._interrupts = Interrupts()
         self._arrived: dict[bytes, list[Step]] = {}
         self._twins: list[Twin] = []
         self._changed: dict[bytes, Run] = {}
         self._timers: list[tuple[float, bytes]] = []
+        self._sealed_by_due: deque[Sealed] = deque()
         self._unpacked: dict[bytes, int] = {}
         self._unpacked_spans = 0
-        self._interrupted: dict[SessionKey, tuple[bytes, int]] = {}
         self._changes = Changes()
         self._ended: list[tuple[Summary, Marks, bytes]] = []
 
     def restore(self, stored: Stored, marks: Marks) -> None:
         """Takes up a trajectory that was open at the last save."""
-        run = self._open(stored, marks)
+        run = self.runs[stored.summary.id] = Run(stored.summary.id, marks, stored.version, stored.steps)
         self._lone_calls.match(run.id, [] if marks.absorbed else stored.steps, [])
         self._track(run, stored.summary)
-        run.due = 0
-        heappush(self._timers, (0, run.id))
+        self.recheck(run.id)
         self._shelve(run)
 
     def sort(self, traces: dict[bytes, list[Step]]) -> set[bytes]:
         """Takes steps in, and returns the traces that `fold` needs looked up in the store."""
         runs, arrived = self.runs, self._arrived
         for trace_id, steps in traces.items():
-            if trace_id in runs or any(step.kind >= NODE for step in steps):
+            if _any_from(NODE, steps) or trace_id in runs or trace_id in self.sealed:
                 arrived[trace_id] = steps
+                self._lone_calls.match(trace_id, steps, self._twins)
             else:
                 self._strays.keep(trace_id, steps)
-                continue
-            self._lone_calls.match(trace_id, steps, self._twins)
         partners = {trace_id for twin in self._twins for trace_id in (twin.lone_trace, twin.host_trace)}
         return {trace_id for trace_id in (*arrived, *partners) if trace_id not in runs}
 
     def fold(self, stored: Mapping[bytes, Stored], now: float) -> Iterator[None]:
         arrived, self._arrived = self._arrived, {}
-        for count, (trace_id, steps) in enumerate(arrived.items(), 1):
-            if trace_id in self.runs or trace_id in stored or any(step.kind >= WAIT for step in steps):
-                self._add(trace_id, self._strays.take(trace_id) + steps, stored, now)
-            else:
+        twins, self._twins = self._twins, []
+        for count, trace_id in enumerate(list(arrived), 1):
+            steps = arrived.pop(trace_id)
+            run = self.runs.get(trace_id) or self._reopen(trace_id, stored, now)
+            if run is None and _any_from(WAIT, steps):
+                run = Run(trace_id, Marks(now))
+            if run is None:
                 self._strays.keep(trace_id, steps)
+            elif not run.add(steps if trace_id in self.runs else self._strays.take(trace_id) + steps, now):
+                self._shelve(run)  # only a resend
+            elif twins or not self._seal(run):
+                self._keep_open(run)
             if not count % _SLICE:
                 yield
-        twins, self._twins = self._twins, []
         for twin in twins:
             self._join(twin, stored, now)
 
-    def _add(self, trace_id: bytes, steps: list[Step], stored: Mapping[bytes, Stored], now: float) -> Run:
-        run = self.runs.get(trace_id)
-        if run is None and trace_id in stored:
-            run = self._open(stored[trace_id], Marks.of_stored(stored[trace_id].summary, now))
-            if not run.add(steps, now):  # only a resend
-                return self.runs.pop(trace_id)
-        elif run is None:
-            run = self.runs[trace_id] = Run(trace_id, Marks(now))
-            run.add(steps, now)
-        elif not run.add(steps, now):
-            self._shelve(run)
-            return run
-        self._changed[trace_id] = run
+    def _reopen(self, trace_id: bytes, stored: Mapping[bytes, Stored], now: float) -> Run | None:
+        """A sealed or closed trajectory as a run again. It takes effect in `_keep_open` or `_seal`."""
+        found, sealed = stored.get(trace_id), self.sealed.get(trace_id)
+        if sealed is None:
+            return found and Run(trace_id, Marks.of_stored(found.summary, now), found.version, found.steps)
+        unsaved = self._changes.updates.get(trace_id)
+        steps = (found.steps if found else []) + (unpack_steps(unsaved.steps) if unsaved else [])
+        run = Run(trace_id, sealed.marks, sealed.version, steps)
+        run.active_as, run.due = sealed.active_as, sealed.due
         return run
 
-    def _open(self, stored: Stored, marks: Marks) -> Run:
-        run = self.runs[stored.summary.id] = Run(stored.summary.id, marks, stored.version)
-        run.trajectory.add(stored.steps)
-        return run
+    def _keep_open(self, run: Run) -> None:
+        self.sealed.pop(run.id, None)
+        self.runs[run.id] = self._changed[run.id] = run
+
+    def _seal(self, run: Run) -> bool:
+        trajectory = run.trajectory
+        if trajectory.root is None or trajectory.open or len(trajectory.steps) > _SHORT or run.id in self._vouched:
+            return False
+        sealed = None if run.marks.absorbed else seal(run, self._update(run), self.settings)
+        if sealed is None:
+            return False
+        if run.id in self.runs:
+            self._forget(run)
+        self.sealed[run.id] = sealed
+        self._sealed_by_due.append(sealed)
+        self._changes.marks[run.id] = sealed.packed_marks
+        return True
+
+    def _forget(self, run: Run) -> None:
+        del self.runs[run.id]
+        self._changed.pop(run.id, None)
+        self._unpacked_spans -= self._unpacked.pop(run.id, 0)
 
     def _join(self, twin: Twin, stored: Mapping[bytes, Stored], now: float) -> None:
         """Moves a lone call under its twin, where the two count as one like any nested pair."""
-        if any(trace_id not in self.runs and trace_id not in stored for trace_id in (twin.lone_trace, twin.host_trace)):
-            return
-        lone = self._add(twin.lone_trace, [], stored, now)
-        if lone.marks.absorbed or len(lone.trajectory.calls.standing) != 1 or lone.trajectory.tools.standing:
+        lone, host = (
+            self.runs.get(one) or self._reopen(one, stored, now) for one in (twin.lone_trace, twin.host_trace)
+        )
+        if not lone or not host or lone.marks.absorbed or len(lone.trajectory.calls) != 1 or lone.trajectory.tools:
             return
         counted = lone.absorb()
-        self.runs[lone.id] = self._changed[lone.id] = lone
         lone.due = now
-        moved = replace(twin.lone, parent=twin.host.id, span=b"")
-        host = self._add(twin.host_trace, [moved], stored, now)
-        if counted:
-            host.marks.uncounted.pop(host.trajectory.calls.resolve(moved.id).id, None)
+        self._keep_open(lone)
+        if host.add([replace(twin.lone, parent=twin.host.id, span=b"")], now):
+            self._keep_open(host)
+            if counted:
+                host.marks.uncounted.pop(host.trajectory.distinct.resolve(twin.lone.id).id, None)
 
     def recheck(self, trace_id: bytes) -> None:
         """Has the next `settle` look at this trajectory."""
@@ -125,10 +148,10 @@ class Assembler:
             run.due = 0
             heappush(self._timers, (0, trace_id))
 
-    def settle(self, now: float) -> Iterator[None]:
-        """Counts and ends what is due, and sums up every trajectory that changed."""
+    def settle(self, now: float, most: int = 10**9) -> Iterator[None]:
+        """Sums up every trajectory that changed, and counts and ends up to `most` of those that are due."""
         changed, self._changed = self._changed, {}
-        while self._timers and self._timers[0][0] <= now:
+        while self._timers and self._timers[0][0] <= now and len(changed) < most:
             _, trace_id = heappop(self._timers)
             if (run := self.runs.get(trace_id)) and run.due <= now:
                 changed[trace_id] = run
@@ -136,39 +159,71 @@ class Assembler:
             self._settle(run, now)
             if not count % _SLICE:
                 yield
+        by_due = self._sealed_by_due
+        for count in range(1, most + 1):
+            if not by_due or by_due[0].due > now:
+                break
+            if self.sealed.get((sealed := by_due.popleft()).id) is sealed:
+                self._finish(sealed)
+            if not count % (4 * _SLICE):
+                yield
+
+    def is_due(self, now: float) -> bool:
+        by_due, timers = self._sealed_by_due, self._timers
+        return bool((by_due and by_due[0].due <= now) or (timers and timers[0][0] <= now))
 
     def _settle(self, run: Run, now: float) -> None:
         marks, changes = run.marks, self._changes
-        status, uncounted, due = marks.status, len(marks.uncounted), run.due <= now
-        if due:
-            run.settle(now, run.id in self._vouched, self.settings, changes.settled)
+        status = marks.status
+        if run.due <= now:
+            changes.settled.append(run.settle(now, run.id in self._vouched, self.settings))
         if run.unsaved or marks.status is not status or marks.absorbed:
-            summary = run.summarize(self.settings)
-            spans = [step.span for step in run.unsaved]
-            for step in run.unsaved:
-                step.span = b""
-            run.version += 1
-            changes.updates.append(Update(summary, run.version, pack_steps(run.unsaved) if spans else b"", spans))
-            run.unsaved = []
-            self._track(run, summary)
+            summary = self._update(run)
             if marks.status not in ACTIVE and not marks.absorbed:
                 self._ended.append((summary, marks, run.trajectory.top()[0].id))
-            changes.marks[run.id] = marks
-        elif len(marks.uncounted) != uncounted:
-            changes.marks[run.id] = marks
         if run.finished:
-            del self.runs[run.id]
+            self._forget(run)
             changes.marks[run.id] = None
-            self._unpacked_spans -= self._unpacked.pop(run.id, 0)
             return
+        changes.marks[run.id] = marks
         if run.due != inf:
             heappush(self._timers, (run.due, run.id))
         self._shelve(run)
 
+    def _finish(self, sealed: Sealed) -> None:
+        finale, changes = sealed.finale, self._changes
+        del self.sealed[sealed.id]
+        changes.marks[sealed.id] = None
+        changes.settled.append(finale.settled)
+        if unsaved := changes.updates.get(sealed.id):
+            unsaved.summary = finale.summary
+        else:
+            changes.updates[sealed.id] = Update(finale.summary, sealed.version + 1, b"", [], only_ended=True)
+        if sealed.active_as:
+            self.active[sealed.active_as] -= 1
+        self._ended.append((finale.summary, finale.marks, finale.top_span))
+
+    def _update(self, run: Run) -> Summary:
+        """Puts the run's summary and new steps into the next save."""
+        summary, steps, spans = run.summarize(self.settings), run.unsaved, []
+        run.unsaved = []
+        for step in steps:
+            spans.append(step.span)
+            step.span = b""
+        if earlier := self._changes.updates.get(run.id):
+            steps, spans = unpack_steps(earlier.steps) + steps, earlier.spans + spans
+        else:
+            run.version += 1
+        self._changes.updates[run.id] = Update(summary, run.version, pack_steps(steps) if steps else b"", spans)
+        self._track(run, summary)
+        return summary
+
     def _shelve(self, run: Run) -> None:
+        if run.id not in self.runs:
+            return
         size = run.unpacked_size
         self._unpacked_spans += size - self._unpacked.pop(run.id, 0)
-        if self._unpacked_spans > _UNPACKED_SPANS and 0 < size <= _LONGEST_PACKED and not run.unsaved:
+        if self._unpacked_spans > _UNPACKED_SPANS and 0 < size <= _SHORT and not run.unsaved:
             self._unpacked_spans -= size
             run.pack()
         elif size:
@@ -182,26 +237,14 @@ class Assembler:
             if active_as:
                 self.active[active_as] += 1
             run.active_as = active_as
-        if summary.session_id and (self._interrupted or run.trajectory.is_interrupted()):
-            self._follow_interrupts(run, summary)
-
-    def _follow_interrupts(self, run: Run, summary: Summary) -> None:
-        """An application resumes a paused graph in a new trace, under the same session."""
-        key = session_key(summary)
-        waiting, since = self._interrupted.get(key, (run.id, 0))
-        if waiting != run.id and summary.start_ns >= since:
-            del self._interrupted[key]
-            if earlier := self.runs.get(waiting):
-                earlier.marks.resumed = True
-                self.recheck(waiting)
-        if summary.status in ACTIVE and not run.marks.resumed and run.trajectory.is_interrupted():
-            self._interrupted[key] = run.id, summary.end_ns
-        elif waiting == run.id:
-            self._interrupted.pop(key, None)
+        resumed = self._interrupts.follow(run, summary)
+        if resumed in self.runs:
+            self.runs[resumed].marks.resumed = True
+            self.recheck(resumed)
 
     def ended_sessions(self) -> set[SessionKey]:
         """The sessions that `conclude` needs looked up in the store."""
-        return {session_key(summary) for summary, _, _ in self._ended if summary.session_id}
+        return {summary.session_key for summary, _, _ in self._ended if summary.session_id}
 
     def conclude(self, sessions: dict[SessionKey, Session], day: int) -> Iterator[None]:
         ended, self._ended = self._ended, []
@@ -211,7 +254,7 @@ class Assembler:
             if not marks.end_counted:
                 marks.end_counted = True
                 self._changes.endings.append(Ending(summary, top_span, new_session))
-            if not count % (4 * _SLICE):
+            if not count % (8 * _SLICE):
                 yield
         self._changes.sessions = sessions
         self._changes.samples = self.baselines.take_unsaved()
@@ -221,13 +264,5 @@ class Assembler:
         return changes
 
 
-def merge_summaries(stored: Summary, mine: Summary, steps: list[Step], settings: CoreSettings) -> Summary:
-    """The summary of a trace whose spans went to more than one replica."""
-    run = Run(mine.id, Marks(0, grade=stored.grade, absorbed=stored.absorbed or mine.absorbed))
-    run.trajectory.add(steps)
-    run.marks.anomalies = ",".join({*stored.anomaly_list, *mine.anomaly_list} - {Status.FAILED, Status.STOPPED})
-    ending = run.trajectory.ending()
-    # One replica may lack the root and wait for it, when the other has seen the end.
-    seen_end = mine.status not in ACTIVE or (stored.status not in ACTIVE and ending is not Status.ABANDONED)
-    run.marks.status = ending if seen_end else mine.status
-    return run.summarize(settings)
+def _any_from(lowest: Kind, steps: list[Step]) -> bool:
+    return steps[0].kind >= lowest or any(step.kind >= lowest for step in steps)

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from outrider_core.assembly.baselines import Sample
-from outrider_core.assembly.endings import Ending, Session, SessionKey
-from outrider_core.assembly.run import Marks, Settled
-from outrider_core.assembly.summary import Summary
+from outrider_core.assembly.endings import Ending, Session
+from outrider_core.assembly.run import Marks
+from outrider_core.assembly.settled import Settled
+from outrider_core.assembly.summary import SessionKey, Summary
 from outrider_core.step import Step
 
 
@@ -16,21 +19,21 @@ class Stored:
     steps: list[Step]
 
 
-@dataclass(slots=True)
-class Update:
+class Update(msgspec.Struct, gc=False):
     summary: Summary
     version: int  # one more than the row had when this writer last saw it
     steps: bytes  # the new ones, packed; empty when only the summary changed
-    spans: list[bytes]  # for each of them its span, or nothing where content is not kept
+    spans: list[bytes]  # for each of them its span, or nothing where there is no content to keep
+    only_ended: bool = False  # nothing changed but the status and the anomalies
 
 
 @dataclass(slots=True)
 class Changes:
     """All that happened between two saves. It is saved in one transaction or not at all."""
 
-    updates: list[Update] = field(default_factory=list)
-    marks: dict[bytes, Marks | None] = field(default_factory=dict)  # None: no longer open
-    settled: Settled = field(default_factory=Settled)
+    updates: dict[bytes, Update] = field(default_factory=dict)
+    marks: dict[bytes, Marks | bytes | None] = field(default_factory=dict)  # may be packed; None: no longer open
+    settled: list[Settled] = field(default_factory=list)
     endings: list[Ending] = field(default_factory=list)
     sessions: dict[SessionKey, Session] = field(default_factory=dict)
-    samples: list[tuple[Sample, int]] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)

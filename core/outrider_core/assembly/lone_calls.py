@@ -1,11 +1,13 @@
 """Finds one model call in two traces: an instrumentor that cannot see the framework's span starts its own."""
 
+from collections import deque
 from dataclasses import dataclass
 
 from outrider_core.assembly import sameness
 from outrider_core.step import MODEL, Step
 
-_GENERATION_CALLS = 15_000
+_GENERATION_CALLS = 10_000
+_UNINDEXED_TRACES = 1_000
 _CANDIDATES = 64
 
 
@@ -39,11 +41,24 @@ class LoneCalls:
     def __init__(self) -> None:
         self._lone = _Recent()
         self._placed = _Recent()
-        self._any_lone = False
+        # Most deployments never send a lone call. Until one comes, the latest traces are kept but not indexed.
+        self._unindexed: deque[tuple[bytes, list[Step]]] | None = deque(maxlen=_UNINDEXED_TRACES)
         # The libraries that have recorded each matched call, and the lone calls that have been given away.
         self._taken: dict[tuple[bytes, str | None], bytes] = {}
 
     def match(self, trace_id: bytes, steps: list[Step], twins: list[Twin]) -> None:
+        if self._unindexed is not None:
+            self._unindexed.append((trace_id, steps))
+            for step in steps:
+                if not step.parent and step.kind is MODEL:
+                    earlier, self._unindexed = self._unindexed, None
+                    for entry in earlier:
+                        self._index(*entry, twins)
+                    break
+            return
+        self._index(trace_id, steps, twins)
+
+    def _index(self, trace_id: bytes, steps: list[Step], twins: list[Twin]) -> None:
         for step in steps:
             if step.kind is not MODEL or not step.end:
                 continue
@@ -51,12 +66,9 @@ class LoneCalls:
             entry = (trace_id, step)
             if step.parent:
                 self._placed.add(key, entry)
-                if self._any_lone:
-                    self._pair(entry, self._lone.get(key), twins)
-            else:
-                self._any_lone = True
-                if not self._pair(entry, self._placed.get(key) + self._lone.get(key), twins):
-                    self._lone.add(key, entry)
+                self._pair(entry, self._lone.get(key), twins)
+            elif not self._pair(entry, self._placed.get(key) + self._lone.get(key), twins):
+                self._lone.add(key, entry)
 
     def _pair(self, entry: tuple[bytes, Step], candidates: list[tuple[bytes, Step]], twins: list[Twin]) -> bool:
         """Whether `entry` was given away."""

@@ -8,6 +8,8 @@ from outrider_core.settings import CoreSettings
 from outrider_core.step import AGENT, ERROR, MODEL, NODE, STOPPED, WRAPPER, Step
 from outrider_core.words import Outcome, Status
 
+NO_MODEL = "unknown"
+_SUCCESS = Outcome.SUCCESS
 _agent, _end = attrgetter("agent"), attrgetter("end")
 
 
@@ -17,7 +19,7 @@ class Owners:
         self._steps = trajectory.steps
         self._settings = settings
         self._named = Ancestry(self._steps, _agent)
-        self._agents = Ancestry(self._steps, lambda step: step.kind is AGENT)
+        self._agents = Ancestry(self._steps, _is_agent)
         # Model calls and failed steps, by the agent span above them or the missing span on the way there.
         self._work: dict[bytes, list[Step]] = {}
         self._sorted = 0
@@ -27,6 +29,9 @@ class Owners:
         # A call without usage waits for a wrapper that may have it.
         if step.agent and (step.cost is not None or step.kind is not MODEL or step.parent in self._steps):
             return step.agent
+        above = self._steps.get(step.parent)
+        if above is not None and above.agent:
+            return above.agent
         found = self._named.nearest(step.parent)
         if found == TOP:
             return step.agent or self._settings.default_agent(step.origin.service)
@@ -45,49 +50,52 @@ class Owners:
 
     def invocation(self, agent: Step) -> tuple[Outcome, str]:
         """The outcome of an agent span, and the model of its last call."""
-        self._sort_work()
+        if self._sorted < len(self._trajectory.received):
+            self._sort_work()
         own = self._work.pop(agent.id, None)
         if own is None:
             # Some instrumentors leave the agent's span empty, and hang its work beside it under its name.
             beside = self._work.get(self._agents.nearest(agent.parent), [])[-256:]
             own = [step for step in beside if step.agent == agent.agent and agent.start <= step.start <= agent.end]
-        else:
-            own = [step for step in own if not step.agent or step.agent == agent.agent]
-        stopped_at = self._trajectory.stopped_at
-        if agent.state is STOPPED or (agent.state is ERROR and stopped_at is not None and stopped_at <= agent.end):
-            return Outcome.STOPPED, self._last_model(own)
-        return Outcome.ERROR if agent.state is ERROR else _finished(own), self._last_model(own)
+        outcome, model = self._review(own, agent.agent)
+        if agent.state is ERROR:
+            stopped_at = self._trajectory.stopped_at
+            return Outcome.STOPPED if stopped_at is not None and stopped_at <= agent.end else Outcome.ERROR, model
+        return Outcome.STOPPED if agent.state is STOPPED else outcome, model
 
     def implied_invocation(self, status: Status) -> tuple[Outcome, str]:
         """The same for a trajectory that has no agent span."""
-        work = [step for step in self._trajectory.received if step.kind >= NODE]
-        calls = self._trajectory.calls.standing.values()
+        outcome, model = self._review([step for step in self._trajectory.received if step.kind >= NODE], None)
+        calls = self._trajectory.calls.values()
         gave_up = status is Status.ABANDONED and calls and max(calls, key=_end).state is ERROR
         if status is Status.STOPPED:
-            return Outcome.STOPPED, self._last_model(work)
-        return Outcome.ERROR if status is Status.FAILED or gave_up else _finished(work), self._last_model(work)
+            return Outcome.STOPPED, model
+        return Outcome.ERROR if status is Status.FAILED or gave_up else outcome, model
 
-    def _last_model(self, work: list[Step]) -> str:
-        calls = [step for step in work if step.kind is MODEL and step.model and step.end]
-        return self._trajectory.calls.resolve(max(calls, key=_end).id).model if calls else ""
+    def _review(self, work: list[Step], agent: str | None) -> tuple[Outcome, str]:
+        outcome, last = _SUCCESS, None
+        for step in work:
+            if not step.agent or agent is None or step.agent == agent:
+                if step.state is ERROR:
+                    outcome = Outcome.PARTIAL
+                if step.model and (last is None or step.end > last.end):
+                    last = step
+        return outcome, self._trajectory.distinct.resolve(last.id).model if last else NO_MODEL
 
     def _sort_work(self) -> None:
-        received = self._trajectory.received
-        if self._sorted == len(received):
-            return
-        work, steps = self._work, self._steps
+        work, steps, received = self._work, self._steps, self._trajectory.received
         # An agent span that turned out to be an echo hands its work up, as does a span that was missing.
-        echoes = [anchor for anchor in work if anchor in steps and steps[anchor].kind is not AGENT]
-        for anchor in echoes:
+        for anchor in [anchor for anchor in work if anchor in steps and steps[anchor].kind is not AGENT]:
             moved, above = work.pop(anchor), self._agents.nearest(anchor)
             smaller, larger = sorted((moved, work.get(above, [])), key=len)
             larger += smaller
             work[above] = larger
         for step in received[self._sorted :]:
             if step.kind is MODEL or (step.state is ERROR and NODE <= step.kind < WRAPPER):
-                work.setdefault(self._agents.nearest(step.parent), []).append(step)
+                anchor = step.parent if step.parent in work else self._agents.nearest(step.parent)
+                work.setdefault(anchor, []).append(step)
         self._sorted = len(received)
 
 
-def _finished(work: list[Step]) -> Outcome:
-    return Outcome.PARTIAL if any(step.state is ERROR for step in work) else Outcome.SUCCESS
+def _is_agent(step: Step) -> bool:
+    return step.kind is AGENT

@@ -1,16 +1,16 @@
 """A trajectory that is still open here: what it waits for, and when each part of it counts."""
 
-from dataclasses import dataclass, field
 from math import inf
 
 import msgspec
 
-from outrider_core.assembly.owners import Owners
+from outrider_core.assembly.owners import NO_MODEL, Owners
+from outrider_core.assembly.settled import Call, Invocation, Settled
 from outrider_core.assembly.summary import Summary
 from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.settings import CoreSettings
-from outrider_core.step import AGENT, MODEL, TOOL, WRAPPER, Origin, Step, pack_steps, unpack_steps
-from outrider_core.words import ACTIVE, GRADE_RANK, Grade, Outcome, Scope, Status
+from outrider_core.step import AGENT, ECHO, ERROR, MODEL, TOOL, WRAPPER, Step, pack_steps, unpack_steps
+from outrider_core.words import ACTIVE, GRADE_RANK, RUNNING, WAITING, Grade, Scope, Status
 
 # Seconds. The first is the default flush interval of OpenTelemetry's exporters.
 QUIET = 5
@@ -26,7 +26,7 @@ class Marks(msgspec.Struct, array_like=True, gc=False):
 
     heard: float  # when the last new span came
     uncounted: dict[bytes, float] = {}  # calls and invocations, with the time that each came
-    status: Status = Status.RUNNING
+    status: Status = RUNNING
     grade: Grade = Grade.UNKNOWN
     anomalies: str = ""
     end_counted: bool = False
@@ -50,37 +50,19 @@ class Marks(msgspec.Struct, array_like=True, gc=False):
         )
 
 
-@dataclass(slots=True)
-class Invocation:
-    trace_id: bytes
-    origin: Origin
-    agent: str
-    version: str
-    outcome: Outcome
-    model: str
-    seconds: float
-
-
-@dataclass(slots=True)
-class Settled:
-    """Work whose owner is final. Each piece appears here once in its life, with its trace id and its owner."""
-
-    calls: list[tuple[bytes, str, Step]] = field(default_factory=list)
-    tools: list[tuple[bytes, str, Step]] = field(default_factory=list)
-    invocations: list[Invocation] = field(default_factory=list)
-
-
 class Run:
     __slots__ = ("_owners", "_packed", "_trajectory", "active_as", "due", "id", "marks", "unsaved", "version")
 
-    def __init__(self, trace_id: bytes, marks: Marks, version: int = 0) -> None:
+    def __init__(self, trace_id: bytes, marks: Marks, version: int = 0, steps: list[Step] | None = None) -> None:
         self.id = trace_id
         self.marks = marks
         self.version = version  # of its row in the store
         self.due = inf  # when `settle` may next have something to do
         self.unsaved: list[Step] = []
         self.active_as: tuple[Scope, Grade] | None = None
-        self._trajectory: Trajectory | None = None
+        self._trajectory: Trajectory | None = Trajectory(trace_id)
+        if steps:
+            self._trajectory.add(steps)
         self._owners: Owners | None = None
         self._packed = b""
 
@@ -88,9 +70,8 @@ class Run:
     def trajectory(self) -> Trajectory:
         if self._trajectory is None:
             self._trajectory = Trajectory(self.id)
-            if self._packed:
-                self._trajectory.add(unpack_steps(self._packed))
-                self._packed = b""
+            self._trajectory.add(unpack_steps(self._packed))
+            self._packed = b""
         return self._trajectory
 
     @property
@@ -106,6 +87,10 @@ class Run:
         self._packed = pack_steps(self.trajectory.received)
         self._trajectory = self._owners = None
 
+    def rewind(self, marks: Marks, due: float) -> None:
+        """Undoes a `settle`."""
+        self.marks, self.due, self._owners = marks, due, None
+
     def owners(self, settings: CoreSettings) -> Owners:
         if self._owners is None:
             self._owners = Owners(self.trajectory, settings)
@@ -114,7 +99,7 @@ class Run:
     def add(self, steps: list[Step], now: float) -> bool:
         """Whether any of the steps was new."""
         marks, trajectory = self.marks, self.trajectory
-        had_agent = bool(trajectory.agents.standing)
+        had_agent = bool(trajectory.agents)
         fresh, merges = trajectory.add(steps)
         if not fresh:
             return False
@@ -128,11 +113,11 @@ class Run:
         for kept, echo, _ in merges:
             if uncounted.pop(echo.id, None) is None:
                 uncounted.pop(kept.id, None)
-        if not had_agent and trajectory.agents.standing and marks.invocation_implied:
+        if not had_agent and trajectory.agents and marks.invocation_implied:
             # The run was counted as one invocation without this span.
-            uncounted.pop(max(trajectory.agents.standing.values(), key=lambda agent: agent.end).id, None)
+            uncounted.pop(max(trajectory.agents.values(), key=lambda agent: agent.end).id, None)
         marks.heard = now
-        marks.status = Status.WAITING if trajectory.open and trajectory.is_waiting() else Status.RUNNING
+        marks.status = WAITING if trajectory.open and trajectory.is_waiting() else RUNNING
         # A new span may be the parent that the oldest of them waits for.
         self.due = max(next(iter(uncounted.values()), now) + QUIET, now)
         return True
@@ -140,72 +125,74 @@ class Run:
     def absorb(self) -> bool:
         """Gives up its one call to another trajectory. Returns whether the call has been counted here."""
         marks = self.marks
-        counted = bool(self.trajectory.calls.standing) and not marks.uncounted
+        counted = bool(self.trajectory.calls) and not marks.uncounted
         marks.uncounted.clear()
         marks.absorbed = True
         return counted
 
-    def settle(self, now: float, vouched: bool, settings: CoreSettings, settled: Settled) -> None:
+    def settle(self, now: float, vouched: bool, settings: CoreSettings) -> Settled:
         """Counts what has waited long enough, and ends the trajectory if its time has come."""
-        marks = self.marks
+        marks, settled = self.marks, Settled(self.id, [], [], [])
         self.due = self._count(now, settings, settled) if marks.uncounted else inf
-        if marks.status not in ACTIVE:
-            return
-        ends_at = now + QUIET if vouched else marks.heard + self._patience(now - marks.heard)
-        if now < ends_at:
-            self.due = min(self.due, ends_at)
-            return
-        marks.status = self.trajectory.ending()
-        if not marks.end_counted and not marks.absorbed:
-            self._imply_invocation(settings, settled)
+        if marks.status in ACTIVE:
+            ends_at = now + QUIET if vouched else marks.heard + self._patience(now)
+            if now < ends_at:
+                self.due = min(self.due, ends_at)
+            else:
+                marks.status = self.trajectory.ending()
+                if not (self.trajectory.agents or marks.end_counted or marks.absorbed):
+                    self._imply_invocation(settings, settled)
+        return settled
 
     def _count(self, now: float, settings: CoreSettings, settled: Settled) -> float:
-        trajectory, owners, uncounted = self.trajectory, self.owners(settings), self.marks.uncounted
-        due = inf
-        for span_id, came in list(uncounted.items()):
-            step = trajectory.steps[span_id]
-            kind = step.kind
-            ripe = came + (TWIN_WAIT if kind is MODEL and self._is_lone_call() else QUIET)
-            if now < ripe:
-                due = min(due, ripe)
+        trajectory, owners = self.trajectory, self.owners(settings)
+        steps, hold = trajectory.steps, TWIN_WAIT if self._is_lone_call() else QUIET
+        due, waiting = inf, {}
+        for span_id, came in self.marks.uncounted.items():
+            if now < came + hold:
+                due, waiting[span_id] = min(due, came + hold), came
                 continue
-            if kind is not MODEL and kind is not TOOL and kind is not AGENT:
-                # Unpacking has chosen the other of two twins.
-                kinds = (trajectory.calls, trajectory.tools, trajectory.agents)
-                step = next(distinct.resolve(span_id) for distinct in kinds if distinct.knows(span_id))
-                kind = step.kind
+            if (step := steps.get(span_id)) is None:
+                continue  # retention has taken it
+            if step.kind is ECHO:  # unpacking has chosen the other of two twins
+                step = trajectory.distinct.resolve(span_id)
+            kind, origin = step.kind, step.origin
             if kind is AGENT:
                 outcome, model = owners.invocation(step)
-                seconds = (step.end - step.start) / 1e9
-                settled.invocations.append(
-                    Invocation(self.id, step.origin, step.agent, step.version, outcome, model, seconds)
-                )
-            else:
-                owner = owners.known(step)
-                if owner is None and now < came + OWNER_WAIT:
-                    due = min(due, came + OWNER_WAIT)
+                whose = (origin.environment, origin.tenant, step.agent, model)
+                settled.invocations.append(Invocation(whose, outcome, (step.end - step.start) / 1e9, step.version))
+                continue
+            owner = owners.known(step)
+            if owner is None:
+                if now < came + OWNER_WAIT:
+                    due, waiting[span_id] = min(due, came + OWNER_WAIT), came
                     continue
-                (settled.calls if kind is MODEL else settled.tools).append((self.id, owner or owners.best(step), step))
-            del uncounted[span_id]
+                owner = owners.best(step)
+            if kind is MODEL:
+                whose = (origin.environment, origin.tenant, owner, step.model or NO_MODEL)
+                settled.calls.append(Call(whose, step.state, step.usage, step.cost, step.cache_savings, step.end))
+            else:
+                settled.tools.append(((origin.environment, origin.tenant, owner, step.name), step.state is ERROR))
+        self.marks.uncounted = waiting
         return due
 
     def _is_lone_call(self) -> bool:
         root = self.trajectory.root
         return root is not None and root.kind is MODEL
 
-    def _patience(self, silent_for: float) -> float:
+    def _patience(self, now: float) -> float:
         """How long a silence ends this trajectory."""
         trajectory, marks = self.trajectory, self.marks
-        if silent_for < QUIET:
+        if now < marks.heard + QUIET:
             return QUIET
         if trajectory.stopped_at is None and not marks.resumed and trajectory.is_interrupted():
-            marks.status = Status.WAITING
+            marks.status = WAITING
             return LONGEST_INTERRUPT
         if trajectory.root is None:
-            if silent_for < ROOTLESS_QUIET or trajectory.is_whole():
+            if now < marks.heard + ROOTLESS_QUIET or trajectory.is_whole():
                 return ROOTLESS_QUIET
             return ABANDON_AFTER
-        if trajectory.agents.standing:
+        if trajectory.agents:
             return QUIET
         if self._is_lone_call():
             return TWIN_WAIT
@@ -213,17 +200,14 @@ class Run:
 
     def _imply_invocation(self, settings: CoreSettings, settled: Settled) -> None:
         trajectory = self.trajectory
-        if trajectory.agents.standing or self.marks.invocation_implied:
-            return
-        top, agent = trajectory.top()
-        if not trajectory.calls.standing and top.kind is not WRAPPER:
+        top, _ = trajectory.top()
+        if not trajectory.calls and top.kind is not WRAPPER:
             return
         self.marks.invocation_implied = True
         outcome, model = self.owners(settings).implied_invocation(self.marks.status)
         summary = trajectory.summarize(self.marks.status, settings)
         seconds = (summary.end_ns - summary.start_ns) / 1e9
-        agent = agent or summary.agent_id
-        settled.invocations.append(Invocation(self.id, top.origin, agent, top.version, outcome, model, seconds))
+        settled.invocations.append(Invocation((*summary.scope, summary.agent_id, model), outcome, seconds, top.version))
 
     def summarize(self, settings: CoreSettings) -> Summary:
         marks = self.marks

@@ -5,7 +5,13 @@ import msgspec
 from outrider_core.words import Anomaly, Grade, Scope, Status
 
 
-class Summary(msgspec.Struct, gc=False):
+# A session's id and scope.
+SessionKey = tuple[str, str, str]
+_ANOMALOUS = (Status.FAILED, Status.STOPPED)
+_IN_ORDER = tuple(Anomaly)
+
+
+class Summary(msgspec.Struct, array_like=True, gc=False):
     id: bytes
     name: str
     agent_id: str
@@ -32,7 +38,11 @@ class Summary(msgspec.Struct, gc=False):
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.environment, self.tenant)
+        return self.environment, self.tenant
+
+    @property
+    def session_key(self) -> SessionKey:
+        return self.session_id, self.environment, self.tenant
 
     @property
     def tokens(self) -> int:
@@ -49,4 +59,10 @@ class Summary(msgspec.Struct, gc=False):
 
     def flag(self, *anomalies: str) -> None:
         found = {*self.anomaly_list, *anomalies}
-        self.anomalies = ",".join(anomaly for anomaly in Anomaly if anomaly in found)
+        self.anomalies = ",".join(anomaly for anomaly in _IN_ORDER if anomaly in found)
+
+    def ended_as(self, status: Status) -> "Summary":
+        ended = msgspec.structs.replace(self, status=status)
+        if status in _ANOMALOUS:
+            ended.flag(status)
+        return ended

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from hashlib import blake2b
+from operator import attrgetter
+from typing import Any
 
 from outrider_core.assembly.endings import Ending
 from outrider_core.dialects.keys import SUMMARY_SPAN
@@ -9,26 +11,62 @@ from outrider_core.dialects.values import Memo
 from outrider_core.wire import Envelope, InstrumentationScope, Resource, Span, attribute
 
 _SCOPE = InstrumentationScope(name=b"outrider").SerializeToString()
-_NAME = SUMMARY_SPAN.encode()
 _INTERNAL = 1
+_REPEATING = ("name", "agent_id", "service", "environment", "tenant", "status", "grade", "anomalies")
+_pick_repeating = attrgetter(*_REPEATING)
 
 
-def _encode(entry: tuple[str, type, str | int | float]) -> bytes:
-    key, _, value = entry
-    encoded: bytes = Span(attributes=[attribute(f"outrider.{key}", value)]).SerializeToString()
+def _encode_repeating(values: tuple[Any, ...]) -> bytes:
+    named = dict(zip(_REPEATING, map(str, values), strict=True))
+    attributes = [attribute(f"outrider.{key}", value) for key, value in named.items()]
+    attributes.append(attribute("outrider.anomalous", bool(named["anomalies"])))
+    encoded: bytes = Span(name=SUMMARY_SPAN.encode(), kind=_INTERNAL, attributes=attributes).SerializeToString()
     return encoded
 
 
-# Encoded messages join by concatenation, and most values repeat. The type keeps 1, 1.0 and True apart.
-_ATTRIBUTES = Memo(_encode, 10_000)
+_repeating = Memo(_encode_repeating, 2_000)
+
+
+class _Form:
+    """Filling in one message again and again is several times faster than building new ones. Encoded parts join."""
+
+    def __init__(self) -> None:
+        def blank(span: Any, key: str) -> Any:
+            return span.attributes.add(key=f"outrider.{key}".encode()).value
+
+        self._span, self._priced = Span(), Span()
+        self._cost = blank(self._priced, "cost_usd")
+        self._texts = [blank(self._span, key) for key in ("trajectory_id", "session_id", "user_id")]
+        counts = ("llm_calls", "unpriced_calls", "tool_calls", "input_tokens", "output_tokens")
+        self._counts = [blank(self._span, key) for key in counts]
+
+    def fill(self, ending: Ending) -> bytes:
+        summary, span = ending.summary, self._span
+        span.trace_id, span.parent_span_id = summary.id, ending.top_span
+        # The same each time, so that Tempo merges a summary that a crash made us send twice.
+        span.span_id = blake2b(summary.id, digest_size=8).digest()
+        span.start_time_unix_nano, span.end_time_unix_nano = summary.start_ns, summary.end_ns
+        trajectory, session, user = self._texts
+        trajectory.string_value = summary.id.hex().encode()
+        session.string_value, user.string_value = summary.session_id.encode(), summary.user_id.encode()
+        calls, unpriced, tools, tokens_in, tokens_out = self._counts
+        calls.int_value, unpriced.int_value = summary.llm_calls, summary.unpriced_calls
+        tools.int_value = summary.tool_calls
+        tokens_in.int_value, tokens_out.int_value = summary.input_tokens, summary.output_tokens
+        encoded: bytes = span.SerializeToString() + _repeating[_pick_repeating(summary)]
+        if summary.known_cost_usd is not None:
+            self._cost.double_value = summary.cost_usd
+            encoded += self._priced.SerializeToString()
+        return encoded
 
 
 def summary_requests(endings: Iterable[Ending]) -> dict[str, tuple[bytes, int]]:
     """For each tenant, an OTLP request and the number of spans in it."""
+    form = _Form()
     spans: dict[str, dict[str, list[bytes]]] = {}
     for ending in endings:
         summary = ending.summary
-        spans.setdefault(summary.tenant, {}).setdefault(summary.environment, []).append(_span(ending))
+        spans.setdefault(summary.tenant, {}).setdefault(summary.environment, []).append(form.fill(ending))
     return {tenant: (_request(its), sum(map(len, its.values()))) for tenant, its in spans.items()}
 
 
@@ -40,39 +78,3 @@ def _request(spans_by_environment: dict[str, list[bytes]]) -> bytes:
         request.resources.add(resource=resource.SerializeToString()).scopes.add(scope=_SCOPE, items=spans)
     encoded: bytes = request.SerializeToString()
     return encoded
-
-
-def _span(ending: Ending) -> bytes:
-    summary = ending.summary
-    head = Span(
-        trace_id=summary.id,
-        # The same each time, so that Tempo merges a summary that a crash made us send twice.
-        span_id=blake2b(summary.id, digest_size=8).digest(),
-        parent_span_id=ending.top_span,
-        name=_NAME,
-        kind=_INTERNAL,
-        start_time_unix_nano=summary.start_ns,
-        end_time_unix_nano=summary.end_ns,
-    )
-    values = {
-        "trajectory_id": summary.id.hex(),
-        "name": summary.name,
-        "agent_id": summary.agent_id,
-        "service": summary.service,
-        "environment": summary.environment,
-        "tenant": summary.tenant,
-        "status": summary.status.value,
-        "grade": summary.grade.value,
-        "cost_usd": summary.known_cost_usd,
-        "llm_calls": summary.llm_calls,
-        "unpriced_calls": summary.unpriced_calls,
-        "tool_calls": summary.tool_calls,
-        "input_tokens": summary.input_tokens,
-        "output_tokens": summary.output_tokens,
-        "session_id": summary.session_id or None,
-        "user_id": summary.user_id or None,
-        "anomalous": bool(summary.anomalies),
-        "anomalies": summary.anomalies or None,
-    }
-    encoded = [_ATTRIBUTES[key, type(value), value] for key, value in values.items() if value is not None]
-    return b"".join((head.SerializeToString(), *encoded))

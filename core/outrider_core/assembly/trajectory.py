@@ -8,9 +8,12 @@ from outrider_core.assembly.distinct import Distinct, Merge
 from outrider_core.assembly.summary import Summary
 from outrider_core.settings import CoreSettings
 from outrider_core.step import AGENT, ENTRY, ERROR, MODEL, NODE, OK, PAUSED, STOPPED, TOOL, WAIT, WRAPPER, Step
-from outrider_core.words import Anomaly, Grade, Status
+from outrider_core.words import RUNNING, Anomaly, Grade, Status
 
 LOOP_LENGTH = 5
+_LONG_RUN = 256
+_COMPLETED = Status.COMPLETED
+_UNKNOWN, _LIGHT, _MIDDLE, _HEAVY = Grade
 # Two libraries open their spans for one call within this time of each other.
 _TWIN_START_NS = 250_000_000
 _start, _end = attrgetter("start"), attrgetter("end")
@@ -18,84 +21,100 @@ _same_call = attrgetter("name", "arguments")
 
 
 class Trajectory:
+    # Defaults on the class keep a new one cheap.
+    root: Step | None = None
+    stopped_at: int | None = None
+    _top: tuple[Step, str] | None = None
+    _first: Step | None = None
+    _first_agent: Step | None = None
+    _last_agent: Step | None = None
+    _paused: Step | None = None
+    _session: Step | None = None
+    _user: Step | None = None
+    _start, _end = 2**63, 0
+    _other_steps = _tools_checked = 0
+    _looping = False
+    _unpriced = _input = _output = _cache_read = _cache_write = 0
+    _cost = 0.0
+
     def __init__(self, trace_id: bytes) -> None:
         self.id = trace_id
         self.steps: dict[bytes, Step] = {}
         self.received: list[Step] = []  # as they came, before any merging
         self.open: dict[bytes, Step] = {}
-        self.calls = Distinct(MODEL, self.steps)
-        self.tools = Distinct(TOOL, self.steps)
-        self.agents = Distinct(AGENT, self.steps)
-        self.root: Step | None = None
-        self.stopped_at: int | None = None
-        self._first: Step | None = None
-        self._first_agent: Step | None = None
-        self._last_agent: Step | None = None
-        self._paused: Step | None = None
-        self._session: Step | None = None
-        self._user: Step | None = None
-        self._start, self._end = 2**63, 0
-        self._other_steps = self._tools_checked = 0
-        self._looping = False
-        self._unpriced = self._input = self._output = self._cache_read = self._cache_write = 0
-        self._cost = 0.0
+        self.distinct = Distinct(self.steps)
+        self.calls, self.tools, self.agents = self.distinct.standing.values()
 
     def add(self, batch: list[Step]) -> tuple[list[Step], list[Merge]]:
         """Returns the steps that were not here yet, and the twins that they revealed."""
-        steps = self.steps
+        steps, distinct = self.steps, self.distinct
         fresh = []
         for step in batch:
-            known = steps.get(step.id)
-            if known is None or (step.end and not known.end):
+            if step.id not in steps or (step.end and not steps[step.id].end):
                 steps[step.id] = step
                 fresh.append(step)
+        if not fresh:
+            return [], []
         self.received += fresh
-        merges: list[Merge] = []
-        calls, tools, agents = self.calls, self.tools, self.agents
-        for step in sorted(fresh, key=_end):
-            kind, start, end = step.kind, step.start, step.end
-            if step.session and (self._session is None or start < self._session.start):
-                self._session = step
-            if step.user and (self._user is None or start < self._user.start):
-                self._user = step
-            if kind >= NODE and (self._first is None or start < self._first.start):
-                self._first = step
-            if kind is AGENT and (self._first_agent is None or start < self._first_agent.start):
-                self._first_agent = step
-            if start < self._start:
-                self._start = start
-            if (end or start) > self._end:
-                self._end = end or start
-            if not end:
+        self._top = None
+        self._note_earliest(sorted(fresh, key=_start))
+        calls = []
+        # Inner spans first, so that of several possible twins the nearest is already there.
+        by_end = sorted(fresh, key=_end)
+        for step in by_end:
+            if not step.end:
                 self.open[step.id] = step
                 continue
+            kind = step.kind
+            if kind is MODEL:
+                calls.append(step)
+                distinct.add(step)
+            elif kind is TOOL:
+                distinct.add(step)
+            elif kind is AGENT:
+                last = self._last_agent
+                if last is None or (step.end, last.start) > (last.end, step.start):
+                    self._last_agent = step
+                distinct.add(step)
+            elif NODE <= kind < WRAPPER:
+                self._other_steps += 1
             if self.open:
                 self.open.pop(step.id, None)
-            if not step.parent and (self.root is None or end > self.root.end):
+            if not step.parent and (self.root is None or step.end > self.root.end):
                 self.root = step
             if step.state is not OK:
                 self._note_state(step)
-
-            if kind is MODEL:
-                self._total(step, 1)
-                calls.add(step, merges)
-            elif kind is TOOL:
-                tools.add(step, merges)
-            elif kind is AGENT:
-                if self._last_agent is None or (end, -start) > (self._last_agent.end, -self._last_agent.start):
-                    self._last_agent = step
-                agents.add(step, merges)
-            elif NODE <= kind < WRAPPER:
-                self._other_steps += 1
-            for distinct in (calls, tools, agents):
-                if step.id in distinct.blocked:
-                    distinct.unblock(step.id, merges)
+            if step.id in distinct.blocked:
+                distinct.unblock(step.id)
+        self._end = max(self._end, by_end[-1].end)
+        self._total(calls, 1)
+        merges, distinct.merges = distinct.merges, []
         for kept, echo, combined in merges:
             if combined.kind is MODEL:
-                self._total(kept, -1)
-                self._total(echo, -1)
-                self._total(combined, 1)
+                self._total([kept, echo], -1)
+                self._total([combined], 1)
         return fresh, merges
+
+    def _note_earliest(self, by_start: list[Step]) -> None:
+        self._start, self._end = min(self._start, by_start[0].start), max(self._end, by_start[-1].start)
+        first = agent = session = user = None
+        for step in reversed(by_start):
+            if step.kind >= NODE:
+                first = step
+                if step.kind is AGENT:
+                    agent = step
+            if step.session:
+                session = step
+            if step.user:
+                user = step
+        if first and (self._first is None or first.start < self._first.start):
+            self._first = first
+        if agent and (self._first_agent is None or agent.start < self._first_agent.start):
+            self._first_agent = agent
+        if session and (self._session is None or session.start < self._session.start):
+            self._session = session
+        if user and (self._user is None or user.start < self._user.start):
+            self._user = user
 
     def _note_state(self, step: Step) -> None:
         if step.state is STOPPED:
@@ -103,16 +122,22 @@ class Trajectory:
         elif step.state is PAUSED and (self._paused is None or step.start > self._paused.start):
             self._paused = step
 
-    def _total(self, call: Step, sign: int) -> None:
-        if call.cost is None:
-            self._unpriced += sign
-        else:
-            self._cost += sign * call.cost
-        if usage := call.usage:
-            self._input += sign * (usage.input or 0)
-            self._output += sign * (usage.output or 0)
-            self._cache_read += sign * usage.cache_read
-            self._cache_write += sign * usage.cache_write
+    def _total(self, calls: list[Step], sign: int) -> None:
+        cost, tokens_in, tokens_out = 0.0, 0, 0
+        for call in calls:
+            if call.cost is None:
+                self._unpriced += sign
+            else:
+                cost += call.cost
+            if (usage := call.usage) is not None:
+                tokens_in += usage.input or 0
+                tokens_out += usage.output or 0
+                if usage.cache_read or usage.cache_write:
+                    self._cache_read += sign * usage.cache_read
+                    self._cache_write += sign * usage.cache_write
+        self._cost += sign * cost
+        self._input += sign * tokens_in
+        self._output += sign * tokens_out
 
     def has_gaps(self) -> bool:
         """Whether some span's parent has not come, or some span has not finished."""
@@ -121,7 +146,7 @@ class Trajectory:
     def is_whole(self) -> bool:
         """Whether all the work lies inside finished agents, workflows or requests, though the root may be missing."""
         frames = Ancestry(self.steps, lambda step: step.kind >= WRAPPER or step.kind is ENTRY)
-        work = (*self.calls.standing.values(), *self.tools.standing.values())
+        work = (*self.calls.values(), *self.tools.values())
         return not self.open and all(frames.nearest(step.parent) in self.steps for step in work)
 
     def is_waiting(self) -> bool:
@@ -143,38 +168,37 @@ class Trajectory:
             return Status.ABANDONED
         top, _ = self.top()
         # The agent's own span knows best: a root stays OK when the run fails, and fails for reasons of its own.
-        judges = [top] if top.kind is not MODEL and top.kind is not TOOL else []
-        if self._last_agent is not None:
-            judges.append(self.agents.resolve(self._last_agent.id))
-        elif self.root is not None:
-            judges.append(self.root)
-        return Status.FAILED if any(judge.state is ERROR for judge in judges) else Status.COMPLETED
+        judge = self.distinct.resolve(self._last_agent.id) if self._last_agent else self.root
+        if (judge and judge.state is ERROR) or (top.state is ERROR and top.kind is not MODEL and top.kind is not TOOL):
+            return Status.FAILED
+        return _COMPLETED
 
     def top(self) -> tuple[Step, str]:
         """The top transaction, and the name of the outermost agent if any is named."""
+        if self._top is not None:
+            return self._top
         steps = self.steps
         first = self._first_agent or self._first or self.received[0]
         if self.root is not None and self.root.kind is AGENT:
             first = self.root
         top, agent = first, ""
-        step: Step | None = steps[first.id]
+        step = steps[first.id]
         for _ in steps:  # bounds the walk around a cycle
-            if step is None:
-                break
             above = steps.get(step.parent)
             if step.kind >= WRAPPER or (step.kind is NODE and (above is not None or not step.parent)):
                 top = step
             agent = step.agent or agent
+            if above is None:
+                break
             step = above
-        return top, agent
+        self._top = top, agent
+        return self._top
 
     def calls_in_flight(self) -> list[Step]:
         """The open model spans, less those that wrap or shadow another."""
-        if not self.open:
-            return []
         in_flight = [step for step in self.open.values() if step.kind is MODEL]
         recent = [step for step in self.received[-32:] if step.kind is MODEL]
-        wrappers = {step.parent for step in in_flight} | self.calls.blocked.keys()
+        wrappers = {step.parent for step in in_flight} | self.distinct.blocked.keys()
         return [
             call
             for call in in_flight
@@ -187,21 +211,21 @@ class Trajectory:
             )
         ]
 
-    def loops(self) -> bool:
-        tools = self.tools.standing
-        if len(tools) >= LOOP_LENGTH and len(tools) > self._tools_checked * 1.02:
+    def _loops(self) -> bool:
+        tools = self.tools
+        if len(tools) > self._tools_checked * 1.02:
             self._tools_checked = len(tools)
             runs = groupby(sorted(tools.values(), key=_start), _same_call)
             self._looping = any(arguments and len(list(run)) >= LOOP_LENGTH for (_, arguments), run in runs)
         return self._looping
 
     def summarize(self, status: Status, settings: CoreSettings) -> Summary:
-        if status is not Status.RUNNING:
+        if status is not RUNNING or len(self.tools) < _LONG_RUN:
             self._tools_checked = 0  # a long run checks for loops now and then, but always at its end
         top, agent = self.top()
         origin = top.origin
-        llm_calls = len(self.calls.standing) + len(self.calls_in_flight())
-        tool_calls = len(self.tools.standing)
+        llm_calls = len(self.calls) + (len(self.calls_in_flight()) if self.open else 0)
+        tool_calls = len(self.tools)
         summary = Summary(
             self.id,
             top.name,
@@ -223,18 +247,16 @@ class Trajectory:
             self._output,
             self._cache_read,
             self._cache_write,
-            round(self._cost, 12) + 0.0,
+            round(self._cost * 1e12) / 1e12,
             "",
             False,
         )
-        if status is Status.FAILED or status is Status.STOPPED:
-            summary.flag(Anomaly(status))
-        if self.loops():
+        if tool_calls >= LOOP_LENGTH and self._loops():
             summary.flag(Anomaly.LOOP)
-        return summary
+        return summary if status is RUNNING else summary.ended_as(status)
 
 
 def _grade(calls: int, bands: tuple[int, int]) -> Grade:
     if calls >= bands[0]:
-        return Grade.HEAVY if calls >= bands[1] else Grade.MIDDLE
-    return Grade.LIGHT if calls else Grade.UNKNOWN
+        return _HEAVY if calls >= bands[1] else _MIDDLE
+    return _LIGHT if calls else _UNKNOWN

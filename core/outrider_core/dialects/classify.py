@@ -12,6 +12,8 @@ def classify(
     span_name: str, source: str, facts: Mapping[str, str], named_kind: Kind | None, has_usage: bool
 ) -> tuple[Kind, str, str]:
     """The step's kind, its name, and the agent that it names. `facts` holds the markers too."""
+    if span_name == keys.SUMMARY_SPAN:
+        return Kind.ORDINARY, span_name, ""
     operation, _, subject = span_name.partition(" ")
     kind_in_name = keys.MARKERS[keys.OPERATION].get(operation)
     subject = subject if kind_in_name else ""

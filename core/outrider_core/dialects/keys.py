@@ -207,6 +207,20 @@ for _table in (OUTRIDER, FRAMEWORKS, GEN_AI, OPENINFERENCE, OPENLLMETRY, VERCEL,
         KEYS[_fact] = KEYS.get(_fact, ()) + _keys
 
 
+# What people wrote and read, as opposed to what the metrics need.
+CONTENT_FACTS = (
+    "input",
+    "output",
+    "messages_in",
+    "messages_out",
+    "instructions",
+    "tool_arguments",
+    "tool_result",
+    "query",
+    "documents",
+)
+
+
 def _kinds(**values_by_kind: str) -> dict[str, Kind]:
     return {value: Kind[kind] for kind, values in values_by_kind.items() for value in values.split()}
 

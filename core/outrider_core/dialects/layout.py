@@ -33,7 +33,7 @@ SHAPE_FACTS = (
     "tool_status",
     "workflow",
 )
-# Every list of values gets an empty one appended, so that an absent fact needs no branch.
+# Every list of values ends with an empty one, so that an absent fact needs no branch.
 ABSENT = -1
 _PROVIDER_KEY = re.compile(r"llm\.\w+\.(\w+)")
 
@@ -51,6 +51,7 @@ class Vocabulary:
         for fact, names in {**keys_by_fact, **{marker: (marker,) for marker in keys.MARKERS}}.items():
             for rank, name in enumerate(names):
                 self.facts_by_key.setdefault(name, []).append((fact, rank))
+        self.content_keys = tuple(key for fact in keys.CONTENT_FACTS for key in keys_by_fact[fact])
         self.metadata_keys = [key for key in self.facts_by_key if key.startswith("metadata.")]
         self._metadata_names = [key.removeprefix("metadata.") for key in self.metadata_keys]
 
@@ -67,10 +68,12 @@ class Vocabulary:
 
 
 class Layout:
-    def __init__(self, span_keys: tuple[bytes, ...], vocabulary: Vocabulary) -> None:
+    def __init__(self, span_keys: list[bytes], vocabulary: Vocabulary) -> None:
         names = [key.decode(errors="replace") for key in span_keys]
         self.metadata = names.index("metadata") if "metadata" in names else None
         own = len(names)
+        self.width = own + 1
+        self.has_content = any(any_provider(name).startswith(vocabulary.content_keys) for name in names)
         if self.metadata is not None:
             names += vocabulary.metadata_keys
         ranked: dict[str, list[tuple[int, int]]] = {}

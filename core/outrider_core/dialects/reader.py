@@ -9,6 +9,7 @@ from zlib import crc32
 from outrider_core import redact
 from outrider_core.dialects import keys
 from outrider_core.dialects.classify import classify
+from outrider_core.dialects.columns import KEY_SEPARATOR, Columns
 from outrider_core.dialects.failures import TOOL_RESULT_IS_ERROR, read_failure, was_cut_short
 from outrider_core.dialects.layout import ABSENT, Layout, Vocabulary
 from outrider_core.dialects.usage import fill_from_usage_object, read_usage
@@ -17,7 +18,7 @@ from outrider_core.prices.book import PriceBook
 from outrider_core.prices.tariff import Tariff
 from outrider_core.settings import SPAN_KINDS, CoreSettings
 from outrider_core.step import ENTRY, ERROR, MODEL, ORDINARY, STOPPED, TOOL, Kind, Origin, Step
-from outrider_core.wire import Envelope, FlatRequest, InstrumentationScope, Resource, Span, plain_attributes
+from outrider_core.wire import Envelope, InstrumentationScope, Resource, Span, plain_attributes
 
 _STATUS_WITHOUT_ERROR = frozenset({b"", b"\x18\x00", b"\x18\x01"})
 _NO_PARENT = bytes(8)
@@ -26,7 +27,17 @@ _SERVER_AND_CONSUMER = (2, 5)
 _LAST_STORABLE_TIME = 2**63 - 1
 _SUMMARY_SPAN = keys.SUMMARY_SPAN.encode()
 _CACHE_BYTES = 8_000_000
-_SLICE = 512
+_SLICE = 256
+_PLAIN_FIELDS = (
+    "trace_id",
+    "span_id",
+    "start_time_unix_nano",
+    "end_time_unix_nano",
+    "kind",
+    "flags",
+    "dropped_attributes_count",
+)
+_count = COUNTS.__getitem__
 _BANDS = re.compile(r"\s*(\d{1,9})\s*,\s*(\d{1,9})\s*")
 # LangChain wraps a tool's arguments together with the run's tags and counters, which differ on every call.
 _WRAPPED_ARGUMENTS = re.compile(rb'\{"input_str": "((?:[^"\\]|\\.)*)"')
@@ -58,7 +69,7 @@ class Reader:
         self._plain_vocabulary = Vocabulary({fact: known[fact] + keys.PLAIN.get(fact, ()) for fact in known})
         named = {**keys.SPAN_NAMES, **{name: SPAN_KINDS[kind] for name, kind in settings.span_names.items()}}
         self._named_kinds = {name.encode(): kind for name, kind in named.items()}
-        self._layouts: dict[tuple[Any, ...], Layout] = {}
+        self._layouts: dict[str, tuple[dict[bytes, Layout], dict[bytes, Layout]]] = {}
         self._cached_bytes = 0
         self._resources = Memo(_read_resource, 2_000)
         self._sources = Memo(_read_source, 2_000)
@@ -68,92 +79,95 @@ class Reader:
 
         In a `live` request, an end time of 0 means that the span has only started.
         """
-        suspect = redact.suspect(request)
-        envelopes = Envelope.FromString(request).resources
-        for resource, envelope in zip(FlatRequest.FromString(request).resources, envelopes, strict=True):
+        for resource in Envelope.FromString(request).resources:
             service, environment, version, bands = self._resources[resource.resource]
             origin = Origin(service, environment, tenant, bands)
-            for scope, packed in zip(resource.scopes, envelope.scopes, strict=True):
-                source = self._sources[scope.scope]
-                for at in range(0, len(scope.spans), _SLICE):
-                    spans, wholes = scope.spans[at : at + _SLICE], packed.items[at : at + _SLICE]
-                    self._read_spans(spans, wholes, origin, version, source, suspect, live, traces)
+            for scope in resource.scopes:
+                for at in range(0, len(scope.items), _SLICE):
+                    spans = scope.items[at : at + _SLICE]
+                    self._read_spans(spans, origin, version, self._sources[scope.scope], live, traces)
                     yield len(spans)
 
     def _read_spans(
-        self,
-        spans: list[Any],
-        wholes: list[bytes],
-        origin: Origin,
-        version: str,
-        source: str,
-        suspect: bool,
-        live: bool,
-        traces: dict[bytes, list[Step]],
+        self, spans: list[bytes], origin: Origin, version: str, source: str, live: bool, traces: dict[bytes, list[Step]]
     ) -> None:
-        layouts, named_kinds = self._layouts, self._named_kinds
+        named_kinds = self._named_kinds
+        usual_layouts, named_layouts = self._layouts.setdefault(source, ({}, {}))
         keeps_content = self._settings.keeps_content(origin.service)
-        for span, whole in zip(spans, wholes, strict=True):
-            name = span.name
-            if name == _SUMMARY_SPAN:
-                continue
-            attributes = span.attributes
-            span_keys, values = attributes.keys[:], attributes.values[:]
-            if len(span_keys) != len(values):
-                span_keys, values = _pair_up(whole)
-            layout_key = (source, name in named_kinds, *span_keys)
-            layout = layouts.get(layout_key) or self._new_layout(layout_key)
+        columns = Columns(spans)
+        all_values, values_end, has_events = columns.values, 0, columns.has_events
+        rows = zip(
+            spans,
+            columns.keys,
+            *map(columns.marked, ("name", "parent_span_id", "status")),
+            *map(columns.plain, _PLAIN_FIELDS),
+            strict=True,
+        )
+        with_content = []
+        for whole, span_keys, name, parent, status, trace_id, span_id, start, end, span_kind, flags, dropped in rows:
+            layouts = named_layouts if name in named_kinds else usual_layouts
+            layout = layouts.get(span_keys) or self._new_layout(layouts, span_keys, name in named_kinds)
+            values = all_values[values_end : (values_end := values_end + layout.width)]
             if layout.metadata is not None:
-                values += self._vocabulary.unpack_metadata(values[layout.metadata])
-            values.append(b"")
+                values[-1:-1] = self._vocabulary.unpack_metadata(values[layout.metadata])
             shape_key = (name, layout.pick_shape(values))
             shape = layout.shapes.get(shape_key) or self._new_shape(layout, shape_key, source, values)
 
-            start, end, parent = span.start_time_unix_nano, span.end_time_unix_nano, span.parent_span_id
             if not 0 < start <= end <= _LAST_STORABLE_TIME:
                 start, end = _sane_times(start, end, live)
             if parent == _NO_PARENT:
                 parent = b""
-            kind = shape.kind
-            step = Step(span.span_id, parent, start, end, kind, origin, shape.name, shape.agent)
+            session = user = ""
             for place in layout.session:
                 if session := NAMES[values[place]]:
-                    step.session = session
                     break
             for place in layout.user:
                 if user := NAMES[values[place]]:
-                    step.user = user
                     break
+            kind, unusual = shape.kind, shape.unusual
+            step = Step(span_id, parent, start, end, kind, origin, shape.name, shape.agent, source, session, user)
 
-            failed = shape.failed
-            if kind is ORDINARY:
-                if parent and (span.flags & _REMOTE_PARENT or span.kind in _SERVER_AND_CONSUMER):
-                    step.kind = ENTRY
+            if kind is MODEL:
+                step.model = shape.model
+                step.key = values[layout.response_id]
+                counts = list(map(_count, layout.pick_counts(values)))
+                if layout.usage_object != ABSENT:
+                    counts = fill_from_usage_object(counts, str(decode(values[layout.usage_object])))
+                usage = step.usage = read_usage(counts, dropped > 0)
+                if usage is not None and shape.tariff is not None and not usage.incomplete:
+                    step.cost, step.cache_savings = shape.tariff.price(usage, start)
+            elif kind is TOOL:
+                step.key = values[layout.tool_call_id]
+                if arguments := values[layout.tool_arguments]:
+                    step.arguments = _checksum(arguments)
+                if (result := values[layout.tool_result]) and b"rror" in result and TOOL_RESULT_IS_ERROR.search(result):
+                    step.state, unusual = ERROR, True
+            elif kind is not ORDINARY:
+                step.version = shape.version or version
+            elif name == _SUMMARY_SPAN:
+                continue
             else:
-                step.source = source
-                if keeps_content:
-                    step.span = redact.clean_span(whole) if suspect else whole
-                if kind is MODEL:
-                    _read_call(step, shape, layout, values, span)
-                elif kind is TOOL:
-                    step.key = values[layout.tool_call_id]
-                    step.arguments = _checksum(values[layout.tool_arguments])
-                    result = values[layout.tool_result]
-                    failed = failed or (b"rror" in result and TOOL_RESULT_IS_ERROR.search(result) is not None)
-                else:
-                    step.version = shape.version or version
-            if failed or shape.unusual or span.status not in _STATUS_WITHOUT_ERROR:
-                _read_unusual(step, shape, layout, whole, failed, keeps_content)
+                step.source = ""
+                if parent and (flags & _REMOTE_PARENT or span_kind in _SERVER_AND_CONSUMER):
+                    step.kind = ENTRY
+            if keeps_content and (layout.has_content or has_events) and kind is not ORDINARY:
+                step.span = whole
+                with_content.append(step)
+            if unusual or status not in _STATUS_WITHOUT_ERROR:
+                _read_unusual(step, shape, layout, whole, keeps_content)
 
-            if (steps := traces.get(trace_id := span.trace_id)) is None:
+            if (steps := traces.get(trace_id)) is None:
                 traces[trace_id] = [step]
             else:
                 steps.append(step)
+        if with_content and redact.suspect(b"".join([step.span for step in with_content])):
+            for step in with_content:
+                step.span = redact.clean_span(step.span)
 
-    def _new_layout(self, key: tuple[Any, ...]) -> Layout:
-        _, named, *span_keys = key
-        self._make_room(2_000 + sum(len(span_key) + 50 for span_key in span_keys))
-        layout = self._layouts[key] = Layout(tuple(span_keys), self._plain_vocabulary if named else self._vocabulary)
+    def _new_layout(self, layouts: dict[bytes, Layout], span_keys: bytes, named: bool) -> Layout:
+        self._make_room(2_000 + len(span_keys))
+        vocabulary = self._plain_vocabulary if named else self._vocabulary
+        layout = layouts[span_keys] = Layout(span_keys.split(KEY_SEPARATOR)[1:-1], vocabulary)
         return layout
 
     def _new_shape(self, layout: Layout, key: tuple[bytes, Any], source: str, values: list[Any]) -> _Shape:
@@ -168,6 +182,7 @@ class Reader:
         if kind is MODEL:
             tariff = self.prices.find(requested, answered, facts.get("provider", ""), facts.get("service_tier", ""))
         stopped, bands = facts.get("stopped", "").lower() == "true", _read_bands(facts.get("grade_bands"))
+        failed = "error_type" in facts or facts.get("tool_status") in ("error", "failure")
         shape = _Shape(
             kind,
             name if kind is not ORDINARY else "",
@@ -175,11 +190,11 @@ class Reader:
             answered or requested,
             tariff,
             facts.get("error_type", ""),
-            "error_type" in facts or facts.get("tool_status") in ("error", "failure"),
+            failed,
             stopped,
             bands,
             facts.get("agent_version", ""),
-            stopped or bands is not None,
+            failed or stopped or bands is not None,
         )
         self._make_room(500 + len(key[0]) + sum(len(values[place]) for _, place in layout.shape_places))
         layout.shapes[key] = shape
@@ -192,24 +207,15 @@ class Reader:
             self._cached_bytes = 0
 
 
-def _read_call(step: Step, shape: _Shape, layout: Layout, values: list[Any], span: Any) -> None:
-    step.model = shape.model
-    step.key = values[layout.response_id]
-    counts = list(map(COUNTS.__getitem__, layout.pick_counts(values)))
-    if layout.usage_object != ABSENT:
-        counts = fill_from_usage_object(counts, str(decode(values[layout.usage_object])))
-    usage = step.usage = read_usage(counts, span.dropped_attributes_count > 0)
-    if usage is not None and shape.tariff is not None and not usage.incomplete:
-        step.cost, step.cache_savings = shape.tariff.price(usage, step.start)
-
-
-def _read_unusual(step: Step, shape: _Shape, layout: Layout, whole: bytes, failed: bool, keeps_content: bool) -> None:
+def _read_unusual(step: Step, shape: _Shape, layout: Layout, whole: bytes, keeps_content: bool) -> None:
     if shape.bands:
         step.origin = Origin(step.origin.service, step.origin.environment, step.origin.tenant, shape.bands)
     if shape.stopped:
         step.state = STOPPED
         return
-    step.state, kind, message = read_failure(Span.FromString(whole), shape.error_type, failed)
+    step.state, kind, message = read_failure(
+        Span.FromString(whole), shape.error_type, shape.failed or step.state is ERROR
+    )
     if step.state is not ERROR:
         return
     # An error's message may quote the prompt.
@@ -226,12 +232,6 @@ def _checksum(arguments: bytes) -> int:
         return 0
     wrapped = _WRAPPED_ARGUMENTS.search(arguments) if arguments.find(b'{"input_str"', 0, 20) >= 0 else None
     return crc32(wrapped[1] if wrapped else arguments) + 1
-
-
-def _pair_up(whole: bytes) -> tuple[list[bytes], list[bytes]]:
-    """The slow way, for a span in which some key has no value."""
-    pairs = Span.FromString(whole).attributes
-    return [pair.key for pair in pairs], [pair.value.SerializeToString() for pair in pairs]
 
 
 def _sane_times(start: int, end: int, live: bool) -> tuple[int, int]:

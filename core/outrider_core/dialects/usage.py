@@ -25,16 +25,18 @@ _NUMBER_FIELD = re.compile(r"\b(\w{1,40})['\"]?(?:: ?|=)(\d{1,13})\b")
 
 
 def read_usage(counts: list[int | None], attributes_dropped: bool) -> Usage | None:
-    incomplete = UNREADABLE in counts
-    if incomplete:
-        counts = [None if count == UNREADABLE else count for count in counts]
     given, output, total, uncached, read, write, write_1h, reasoning, audio_in, audio_out = counts
-    if given is None or output is None:
-        if given is None and output is None and total is None:
-            return None
-        incomplete = incomplete or attributes_dropped
-    elif incomplete:
-        incomplete = False  # only a detail was unreadable
+    if given is None or output is None or given < 0 or output < 0:
+        incomplete = attributes_dropped or UNREADABLE in (given, output)
+    elif read or write or write_1h or reasoning or audio_in or audio_out:
+        incomplete = False
+    else:
+        return Usage(given, output)
+    if UNREADABLE in counts:
+        readable = (None if count == UNREADABLE else count for count in counts)
+        given, output, total, uncached, read, write, write_1h, reasoning, audio_in, audio_out = readable
+    if given is None and output is None and total is None:
+        return None
     read, write_1h, reasoning = read or 0, write_1h or 0, reasoning or 0
     write = write if write and write > write_1h else write_1h
     cached = read + write

@@ -51,6 +51,9 @@ def readings(name: str, provider: str) -> Iterator[tuple[str, str]]:
     for spelling in dict.fromkeys((bare, bare.replace("@", "-"), _RELEASE.sub("", bare))):
         yield provider, spelling
         yield "", spelling
+    # The price list does not know these makers by the names of their embedding models.
+    for maker in ("openai", "cohere", "voyageai"):
+        yield maker, bare
 
 
 def family(name: str) -> str:

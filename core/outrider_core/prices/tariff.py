@@ -1,9 +1,9 @@
 """A model's rates, resolved once. genai-prices gives the same result a hundred times slower; a test holds us to it."""
 
 from bisect import bisect_left
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import NamedTuple
 
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
@@ -13,7 +13,8 @@ from outrider_core.step import Usage
 _PERIOD_NS = 15 * 60 * 10**9
 
 
-class _Rates(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Rates:
     """Dollars per token, and per request."""
 
     input: float

@@ -1,9 +1,8 @@
 """The `agent_` counters and histograms. Prometheus sees only values that have been saved."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
 
 from outrider_core import catalogue
 from outrider_core.catalogue import CATALOGUE, CLOSED_LABELS, MAX_LABEL_SETS, MAX_LABEL_VALUES, OTHER, Metric
@@ -12,7 +11,6 @@ from outrider_receiver.metrics.health import Health, Labels
 # A counter's one value; or a histogram's count for each bucket, then for the rest, then its sum.
 Values = tuple[float, ...]
 Saved = tuple[str, Labels, Values]
-_value = itemgetter(0)
 
 
 @dataclass(slots=True)
@@ -47,19 +45,20 @@ class Counters:
         if exemplar:
             series.exemplars[0] = exemplar
 
-    def observe(self, metric: Metric, labels: Labels, observations: list[tuple[float, bytes]], now: float) -> None:
-        """Each observation is a value and its trace id."""
-        if not observations:
+    def observe(
+        self, metric: Metric, labels: Labels, observed: Sequence[float | None], traces: list[bytes], now: float
+    ) -> None:
+        """`traces` has the trace id of each value."""
+        ordered = sorted([value for value in observed if value is not None])
+        if not ordered:
             return
-        series = self._draft(metric, labels)
-        observations.sort(key=_value)
-        ordered = list(map(_value, observations))
+        series, trace_of = self._draft(metric, labels), dict(zip(observed, traces, strict=True))
         values, start = list(series.values), 0
         while start < len(ordered):
             bucket = bisect_left(metric.buckets, ordered[start])
             end = bisect_right(ordered, metric.buckets[bucket]) if bucket < len(metric.buckets) else len(ordered)
             values[bucket] += end - start
-            series.exemplars[bucket] = (observations[end - 1][1], ordered[end - 1], now)
+            series.exemplars[bucket] = (trace_of[ordered[end - 1]], ordered[end - 1], now)
             start = end
         values[-1] += sum(ordered)
         series.values = tuple(values)

@@ -1,88 +1,78 @@
 """Adds one save's changes to the counters, series by series rather than span by span."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
 
 from outrider_core import catalogue
 from outrider_core.assembly.changes import Changes
-from outrider_core.assembly.run import Invocation
-from outrider_core.step import ERROR, State, Step
+from outrider_core.assembly.settled import Call, Owner
+from outrider_core.step import State
 from outrider_receiver.metrics.counters import Counters
-from outrider_receiver.metrics.health import Labels
 
 _CALL_STATUS = {State.OK: "ok", State.PAUSED: "ok", State.ERROR: "error", State.STOPPED: "stopped"}
-_NO_MODEL = "unknown"
+_ending_labels = attrgetter(
+    *(f"summary.{name}" for name in ("environment", "tenant", "agent_id", "grade", "status", "anomalies")),
+    "new_session",
+)
 
 
-def tally(changes: Changes, counters: Counters, now: float) -> None:
-    settled = changes.settled
-    calls: dict[Labels, list[tuple[bytes, Step]]] = {}
-    for trace_id, agent, call in settled.calls:
-        origin = call.origin
-        calls.setdefault((origin.environment, origin.tenant, agent, call.model or _NO_MODEL), []).append(
-            (trace_id, call)
-        )
-    for labels, group in calls.items():
-        _tally_calls(labels, group, counters, now)
-
-    tools = Counter(
-        (tool.origin.environment, tool.origin.tenant, agent, tool.name, "error" if tool.state is ERROR else "ok")
-        for _, agent, tool in settled.tools
-    )
-    for labels, count in tools.items():
-        counters.add(catalogue.TOOL_CALLS, labels, count)
-    _tally_invocations(settled.invocations, counters, now)
-
-    endings = Counter(
-        (summary.environment, summary.tenant, summary.agent_id, summary.grade, summary.status, summary.anomalies, new)
-        for summary, new in ((ending.summary, ending.new_session) for ending in changes.endings)
-    )
-    for (environment, tenant, agent, grade, status, anomalies, new_session), count in endings.items():
-        counters.add(catalogue.TRAJECTORIES, (environment, tenant, agent, str(grade), str(status)), count)
+def tally(changes: Changes, counters: Counters, now: float) -> Iterator[None]:
+    """Pauses between series."""
+    calls: dict[Owner, tuple[list[Call], list[bytes]]] = defaultdict(lambda: ([], []))
+    invocations: dict[tuple[Owner, str, str], tuple[list[float], list[bytes]]] = defaultdict(lambda: ([], []))
+    for settled in changes.settled:
+        for call in settled.calls:
+            group, traces = calls[call.owner]
+            group.append(call)
+            traces.append(settled.trace_id)
+        for invocation in settled.invocations:
+            durations, traces = invocations[invocation.owner, invocation.outcome, invocation.version]
+            durations.append(invocation.seconds)
+            traces.append(settled.trace_id)
+    for owner, (group, traces) in calls.items():
+        _tally_calls(owner, group, traces, counters, now)
+        yield
+    for (owner, outcome, version), (durations, traces) in invocations.items():
+        counters.add(catalogue.INVOCATIONS, (*owner[:3], str(outcome)), len(durations), (traces[-1], 1, now))
+        counters.observe(catalogue.LATENCY, owner, durations, traces, now)
+        if version:
+            counters.add(catalogue.VERSION_INVOCATIONS, (*owner[:3], version), len(durations))
+        yield
+    for (owner, failed), count in Counter(chain.from_iterable(one.tools for one in changes.settled)).items():
+        counters.add(catalogue.TOOL_CALLS, (*owner, "error" if failed else "ok"), count)
+        yield
+    for (*agent, grade, status, anomalies, new_session), count in Counter(map(_ending_labels, changes.endings)).items():
+        counters.add(catalogue.TRAJECTORIES, (*agent, str(grade), str(status)), count)
         if new_session:
-            counters.add(catalogue.SESSIONS, (environment, tenant, agent), count)
+            counters.add(catalogue.SESSIONS, (*agent,), count)
         for reason in filter(None, anomalies.split(",")):
-            counters.add(catalogue.ANOMALIES, (environment, tenant, agent, reason), count)
+            counters.add(catalogue.ANOMALIES, (*agent, reason), count)
+        yield
 
 
-def _tally_calls(labels: Labels, calls: list[tuple[bytes, Step]], counters: Counters, now: float) -> None:
-    for state, count in Counter(call.state for _, call in calls).items():
-        counters.add(catalogue.LLM_CALLS, (*labels, _CALL_STATUS[state]), count)
-    used = [(call.usage, trace_id) for trace_id, call in calls if call.usage]
-    counters.observe(catalogue.TOKENS, (*labels, "input"), [(u.input, t) for u, t in used if u.input is not None], now)
-    counters.observe(
-        catalogue.TOKENS, (*labels, "output"), [(u.output, t) for u, t in used if u.output is not None], now
-    )
+def _tally_calls(owner: Owner, calls: list[Call], traces: list[bytes], counters: Counters, now: float) -> None:
+    for state, count in Counter([call.state for call in calls]).items():
+        counters.add(catalogue.LLM_CALLS, (*owner, _CALL_STATUS[state]), count)
+    usages = [call.usage for call in calls]
+    counters.observe(catalogue.TOKENS, (*owner, "input"), [one.input if one else None for one in usages], traces, now)
+    counters.observe(catalogue.TOKENS, (*owner, "output"), [one.output if one else None for one in usages], traces, now)
 
-    priced = [(call.cost, trace_id) for trace_id, call in calls if call.cost is not None and call.usage]
-    if priced:
-        dearest, trace_id = max(priced)
-        counters.add(catalogue.COST, labels, sum(cost for cost, _ in priced), (trace_id, dearest, now))
-    unpriced = Counter(
-        "unknown_model" if call.usage and not call.usage.incomplete else "no_usage"
-        for _, call in calls
-        if call.cost is None
-    )
-    for reason, count in unpriced.items():
-        counters.add(catalogue.UNPRICED, (*labels, reason), count)
+    costs = [call.cost or 0.0 for call in calls]
+    if (dearest := max(costs)) or any(call.usage and call.cost is not None for call in calls):
+        counters.add(catalogue.COST, owner, sum(costs), (traces[costs.index(dearest)], dearest, now))
+    unpriced = [call.usage for call in calls if call.cost is None]
+    for known, count in Counter([usage is not None and not usage.incomplete for usage in unpriced]).items():
+        counters.add(catalogue.UNPRICED, (*owner, "unknown_model" if known else "no_usage"), count)
 
-    savings = [call.cache_savings for _, call in calls if call.cache_savings]
-    for metric, its_labels, amount in (
-        (catalogue.CACHE_TOKENS, (*labels, "read"), sum(usage.cache_read for usage, _ in used)),
-        (catalogue.CACHE_TOKENS, (*labels, "write"), sum(usage.cache_write for usage, _ in used)),
-        (catalogue.CACHE_SAVINGS, labels, sum(saved for saved in savings if saved > 0)),
-        (catalogue.CACHE_SURCHARGE, labels, -sum(saved for saved in savings if saved < 0)),
+    cached = [usage for usage in usages if usage and (usage.cache_read or usage.cache_write)]
+    savings = [call.cache_savings for call in calls] if cached else []
+    for metric, labels, amount in (
+        (catalogue.CACHE_TOKENS, (*owner, "read"), sum(usage.cache_read for usage in cached)),
+        (catalogue.CACHE_TOKENS, (*owner, "write"), sum(usage.cache_write for usage in cached)),
+        (catalogue.CACHE_SAVINGS, owner, sum(saved for saved in savings if saved > 0)),
+        (catalogue.CACHE_SURCHARGE, owner, -sum(saved for saved in savings if saved < 0)),
     ):
         if amount:
-            counters.add(metric, its_labels, amount)
-
-
-def _tally_invocations(invocations: list[Invocation], counters: Counters, now: float) -> None:
-    groups: dict[Labels, list[tuple[float, bytes]]] = {}
-    for one in invocations:
-        key = (one.origin.environment, one.origin.tenant, one.agent, one.outcome, one.model, one.version)
-        groups.setdefault(key, []).append((one.seconds, one.trace_id))
-    for (*agent, outcome, model, version), durations in groups.items():
-        counters.add(catalogue.INVOCATIONS, (*agent, str(outcome)), len(durations), (durations[-1][1], 1, now))
-        counters.observe(catalogue.LATENCY, (*agent, model or _NO_MODEL), durations, now)
-        if version:
-            counters.add(catalogue.VERSION_INVOCATIONS, (*agent, version), len(durations))
+            counters.add(metric, labels, amount)

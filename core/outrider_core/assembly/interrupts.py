@@ -1,0 +1,23 @@
+"""Graphs that paused for a person. The application resumes one in a new trace, under the same session."""
+
+from outrider_core.assembly.run import Run
+from outrider_core.assembly.summary import SessionKey, Summary
+from outrider_core.words import ACTIVE
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self._waiting: dict[SessionKey, tuple[bytes, int]] = {}
+
+    def follow(self, run: Run, summary: Summary) -> bytes:
+        """The id of the trajectory that this one resumes, if any."""
+        interrupted = run.trajectory.is_interrupted() and summary.status in ACTIVE and not run.marks.resumed
+        if not summary.session_id or not (self._waiting or interrupted):
+            return b""
+        key = summary.session_key
+        earlier, since = self._waiting.get(key, (b"", 0))
+        if earlier == run.id or summary.start_ns >= since:
+            self._waiting.pop(key, None)
+        if interrupted:
+            self._waiting[key] = run.id, summary.end_ns
+        return earlier if earlier != run.id and summary.start_ns >= since else b""

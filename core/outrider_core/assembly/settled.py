@@ -1,0 +1,32 @@
+"""Work whose owner is final. Each piece is handed out once in its life, for the counters and the ledger."""
+
+import msgspec
+
+from outrider_core.step import State, Usage
+from outrider_core.words import Outcome
+
+# Environment, tenant, agent, and then the model or the tool.
+Owner = tuple[str, str, str, str]
+
+
+class Call(msgspec.Struct, array_like=True, gc=False):
+    owner: Owner
+    state: State
+    usage: Usage | None
+    cost: float | None
+    cache_savings: float
+    end: int
+
+
+class Invocation(msgspec.Struct, array_like=True, gc=False):
+    owner: Owner  # with the model of its last call
+    outcome: Outcome
+    seconds: float
+    version: str
+
+
+class Settled(msgspec.Struct, array_like=True, gc=False):
+    trace_id: bytes
+    calls: list[Call]
+    tools: list[tuple[Owner, bool]]  # and whether it failed
+    invocations: list[Invocation]

@@ -1,0 +1,51 @@
+"""Parses many spans in one call, into one list for each field.
+
+Protobuf merges messages that are concatenated, so a type that declares each field as repeated collects columns.
+A marker between the spans shows where each one's optional and repeated fields end.
+"""
+
+import os
+from typing import Any
+
+from outrider_core.wire import Span, SpanColumns
+
+# Random, so that no span can hold them.
+_MARKER, KEY_SEPARATOR = os.urandom(8), os.urandom(5)
+_BETWEEN_SPANS = SpanColumns(
+    parent_span_id=[_MARKER], name=[_MARKER], status=[_MARKER], attributes={"keys": [_MARKER], "values": [b""]}
+).SerializeToString()
+
+
+class Columns:
+    def __init__(self, spans: list[bytes]) -> None:
+        self._spans = spans
+        self._merged = merged = SpanColumns.FromString(_BETWEEN_SPANS.join([b"", *spans, b""]))
+        keys, values = merged.attributes.keys[:], merged.attributes.values[1:]
+        if len(keys) != len(values) + 1:
+            keys, values = _pair_up(spans)
+        # For each span, all its keys as one string: KEY_SEPARATOR before, between and after them.
+        self.keys: list[bytes] = KEY_SEPARATOR.join(keys).split(_MARKER)[1:-1]
+        # The encoded values of all the spans, with an empty one after each span's.
+        self.values: list[Any] = values
+        self.has_events = bool(merged.events)
+
+    def marked(self, field: str) -> list[bytes]:
+        """The name, parent or encoded status of each span."""
+        return b"".join(getattr(self._merged, field)[:]).split(_MARKER)[1:-1]
+
+    def plain(self, field: str) -> list[Any]:
+        """Any other field. Either all the spans have it or none, unless they come from an odd sender."""
+        found: list[Any] = getattr(self._merged, field)[:]
+        if len(found) == len(self._spans):
+            return found
+        return [getattr(Span.FromString(span), field) for span in self._spans] if found else [0] * len(self._spans)
+
+
+def _pair_up(spans: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """The slow way, for when some key has no value."""
+    keys, values = [_MARKER], []
+    for span in spans:
+        pairs = Span.FromString(span).attributes
+        keys += [*(pair.key for pair in pairs), _MARKER]
+        values += [*(pair.value.SerializeToString() for pair in pairs), b""]
+    return keys, values
