@@ -43,7 +43,6 @@ def _static(addresses):
 @contextmanager
 def prometheus(directory, targets, rule_files=(), alertmanager=None):
     """Scrapes `targets` (host:port) as the job `outrider` each second. Yields once it has seen them all."""
-    program, peer = need("prometheus"), Prometheus()
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "scrape_configs": [{"job_name": "outrider", **_static(targets)}],
@@ -51,10 +50,17 @@ def prometheus(directory, targets, rule_files=(), alertmanager=None):
         "alerting": {"alertmanagers": [_static([alertmanager.address])] if alertmanager else []},
     }
     (directory / "prometheus.yml").write_text(yaml.safe_dump(config))
-    command = [program, f"--config.file={directory / 'prometheus.yml'}", f"--web.listen-address={peer.address}"]
+    with prometheus_from(directory, directory / "prometheus.yml") as peer:
+        eventually(lambda: len(peer.query("up == 1")) == len(targets), timeout=60)
+        yield peer
+
+
+@contextmanager
+def prometheus_from(directory, config_file):
+    program, peer = need("prometheus"), Prometheus()
+    command = [program, f"--config.file={config_file}", f"--web.listen-address={peer.address}"]
     command += [f"--storage.tsdb.path={directory / 'tsdb'}", "--enable-feature=exemplar-storage"]
     with running([*command, "--rules.alert.resend-delay=1s"], directory / "prometheus.log", f"{peer.url}/-/ready"):
-        eventually(lambda: len(peer.query("up == 1")) == len(targets), timeout=60)
         yield peer
 
 
