@@ -46,7 +46,7 @@ def _active(site: Site, grade: Grade) -> stat.Panel:
     description = f"Running or waiting trajectories of all agents whose number of model calls grades them {grade}."
     panel = card(grade.title(), description, total(catalogue.ACTIVE, grade=grade), COUNT)
     link = links.page(f"List the {grade} trajectories", site.public_url, f"/trajectories?grade={grade}")
-    return panel.thresholds(colours(_GRADE_COLOURS[grade])).no_value("0").data_links([link])
+    return panel.thresholds(colours(_GRADE_COLOURS[grade])).data_links([link])
 
 
 def tool_success() -> timeseries.Panel:
