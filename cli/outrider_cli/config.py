@@ -9,20 +9,21 @@ from typing import Annotated, Any
 import yaml
 from pydantic import Field, HttpUrl, PlainValidator, ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError
 
 from outrider_access.listeners import Address
 from outrider_access.settings import AccessSettings
 from outrider_alerts.settings import AlertSettings
 from outrider_cli.defaults import DEFAULT_WEB, default_data_dir
 from outrider_cli.errors import Problem
+from outrider_core.prices.book import PriceBook
 from outrider_core.settings import CoreSettings
 from outrider_dashboards.settings import GrafanaSettings
 from outrider_receiver.settings import ReceiverSettings
 from outrider_store.settings import StoreSettings
 
 _PREFIX = "OUTRIDER_"
-Listen = Annotated[Address, PlainValidator(lambda text: Address.parse(str(text)))]
+Listen = Annotated[Address, NoDecode, PlainValidator(lambda text: Address.parse(str(text)))]
 
 
 class Settings(CoreSettings, ReceiverSettings, AccessSettings):
@@ -72,6 +73,11 @@ def load_settings(config: Path | None, **flags: object) -> Settings:
         settings = Settings.model_validate(merged)
     except ValidationError as error:
         raise Problem("\n".join(_explain(fault, sources) for fault in error.errors())) from None
+    for alias in PriceBook(settings.prices).unknown_aliases():
+        fault = ErrorDetails(
+            type="", loc=("prices", "aliases", alias), msg="expected a model that has a price", input=""
+        )
+        raise Problem(_explain(fault, sources))
     return settings.model_copy(update={"data_dir": settings.data_dir.expanduser()})
 
 

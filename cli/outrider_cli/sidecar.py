@@ -22,7 +22,6 @@ from outrider_cli.config import Settings
 from outrider_cli.errors import Problem
 from outrider_cli.http_server import HttpServer
 from outrider_core import catalogue
-from outrider_core.prices.book import PriceBook
 from outrider_receiver.otlp.grpc_listener import grpc_listener
 from outrider_receiver.otlp.http_listener import HttpListener
 from outrider_receiver.receiver import Receiver
@@ -126,8 +125,6 @@ def serve(settings: Settings, companion: Companion | None = None) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     for name in ("outrider", "outrider_receiver", "outrider_control"):
         logging.getLogger(name).setLevel(logging.INFO)
-    for name, target in PriceBook(settings.prices).unknown_aliases().items():
-        raise Problem(f"prices.aliases.{name}: expected a model that has a price, and {target!r} has none")
     os.umask(0o077)
     # Threads hand the GIL back this soon, so that a stop does not wait for a save.
     sys.setswitchinterval(0.0005)

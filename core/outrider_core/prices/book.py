@@ -12,6 +12,7 @@ from outrider_core.settings import OwnPrice, PriceSettings
 
 class PriceBook:
     def __init__(self, settings: PriceSettings) -> None:
+        self._settings = settings
         self._aliases = {name.lower(): target for name, target in settings.aliases.items()}
         self._own = {name.lower(): _own_tariff(name, price) for name, price in settings.models.items()}
 
@@ -27,9 +28,9 @@ class PriceBook:
                 return tariff
         return None
 
-    def unknown_aliases(self) -> dict[str, str]:
+    def unknown_aliases(self) -> list[str]:
         """The aliases whose target has no price."""
-        return {name: target for name, target in self._aliases.items() if self.find(name, "", "") is None}
+        return [name for name in self._settings.aliases if self.find(name, "", "") is None]
 
 
 def _own_tariff(name: str, price: OwnPrice) -> Tariff:

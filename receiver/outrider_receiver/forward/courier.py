@@ -18,6 +18,7 @@ from outrider_receiver.records import Signal
 
 log = logging.getLogger(__name__)
 
+_LEAST_LEARNT_BYTES = 128 * 1024
 _MOST_REFUSED_BYTES = 256 * 2**20
 
 # An encoded request, and the number of items in it.
@@ -47,6 +48,8 @@ class Courier:
                 elif failure.cause is not Cause.TOO_LARGE:
                     raise
                 if self._divide(pieces, len(request) // 2):
+                    if failure.cause is Cause.TOO_LARGE:
+                        self.most_bytes = min(self.most_bytes, max(len(request) // 2, _LEAST_LEARNT_BYTES))
                     continue
                 shortens = failure.cause is Cause.TOO_LARGE and self.signal is Signal.TRACES
                 if shortens and len(shorter := cut_long_values(request)) < len(request):

@@ -1,0 +1,69 @@
+import json
+
+import pytest
+
+from tests.support.programs import eventually
+from tests.support.spans import CHAT_USD, agent, chat, request, run, tool
+
+
+def events(reply):
+    for line in reply.iter_lines():
+        if line.startswith("id: "):
+            seq = int(line[4:])
+        elif line.startswith("data: "):
+            event = json.loads(line[6:])
+            assert event["seq"] == seq
+            yield event
+
+
+def stream(sidecar, trace_id, **headers):
+    url = f"{sidecar.url}/api/trajectories/{trace_id.hex()}/events"
+    return sidecar.client.stream("GET", url, headers=sidecar.bearer("viewer") | headers)
+
+
+def test_list_and_detail(shared_sidecar):
+    spans = run("listed", 5, {"user.id": "u-7", "session.id": "s-42"})
+    spans[0].trace_id = trace_id = b"\0\0" + spans[0].trace_id[2:]
+    for one in spans:
+        one.trace_id = trace_id
+    shown = shared_sidecar.send(request(*spans)).when(trace_id, "completed")
+    [card] = shown.pop("transactions")
+    assert shared_sidecar.listed(q="LISTED", status="completed", grade="middle") == [shown]
+    assert shared_sidecar.listed(q="listed", status="running,waiting") == []
+    assert shown.items() >= {"name": "listed", "user_id": "u-7", "session_id": "s-42", "llm_calls": 5}.items()
+    assert (card["outcome"], [step["cost_usd"] for step in card["steps"]]) == ("success", [CHAT_USD] * 5)
+    assert shared_sidecar.get(f"/api/trajectories/{trace_id.hex().lstrip('0').upper()}").json()["id"] == trace_id.hex()
+
+
+@pytest.mark.parametrize(
+    ("path", "params", "status", "cause"),
+    [
+        ("/" + "a" * 32, {}, 404, "no trajectory"),
+        ("/not-hex", {}, 404, "no trajectory"),
+        ("/" + "a" * 32 + "/events", {}, 404, "no trajectory"),
+        ("", {"status": "runing"}, 400, "running"),
+        ("", {"limit": "0"}, 400, "limit"),
+        ("", {"q": "\0"}, 400, "q"),
+    ],
+)
+def test_bad_requests_name_the_cause(shared_sidecar, path, params, status, cause):
+    reply = shared_sidecar.get("/api/trajectories" + path, **params)
+    assert reply.status_code == status and cause in reply.json()["error"]
+
+
+def test_events_run_from_history_into_live_and_end_with_the_trajectory(shared_sidecar):
+    root = agent()
+    first, second = chat(root), tool(root, error="no")
+    eventually(lambda: shared_sidecar.send(request(first)).show(root.trace_id))
+    with stream(shared_sidecar, root.trace_id) as reply:
+        live = events(reply)
+        seen = [next(live), next(live)]
+        shared_sidecar.send(request(second, root, first))
+        seen += live
+    assert [event["seq"] for event in seen] == [1, 2, 3, 4, 5, 6]
+    assert {(event["span_id"], event["type"]) for event in seen} == {
+        (one.span_id.hex(), moment) for one in (root, first, second) for moment in ("started", "ended")
+    }
+    assert shared_sidecar.show(root.trace_id)["status"] == "completed"
+    with stream(shared_sidecar, root.trace_id, **{"last-event-id": "4"}) as reply:
+        assert list(events(reply)) == seen[4:]
