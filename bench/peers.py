@@ -44,7 +44,9 @@ class Destination:
         self.address = free_address()
         self.spans = 0
         self._lock = threading.Lock()
-        handler = {"Export": grpc.unary_unary_rpc_method_handler(self._export)}
+        handler: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            "Export": grpc.unary_unary_rpc_method_handler(self._export)
+        }
         self._server = grpc.server(ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler(_SERVICE, handler)])
         self._server.add_insecure_port(self.address)
         self._server.start()

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 from urllib.request import Request, urlopen
 
 from outrider_access.listeners import Address
 from outrider_access.secrets import kept_secret
 from outrider_cli.defaults import DEFAULT_WEB, default_data_dir
 from outrider_cli.errors import Problem
+
+
+def _user() -> str:
+    """For the audit log."""
+    return quote(os.environ.get("USER") or os.environ.get("LOGNAME") or "", safe="@")
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Client:
         if token is None:
             raise Problem(f"no token: set OUTRIDER_{tokens[0].upper()}, or give the sidecar's --data-dir")
         try:
-            request = Request(base + path, body, {"Content-Type": "application/json"})
+            request = Request(base + path, body, {"Content-Type": "application/json", "X-Outrider-User": _user()})
             request.add_unredirected_header("Authorization", f"Bearer {token}")
             with urlopen(request, timeout=60) as reply:
                 return json.load(reply)
@@ -66,8 +71,6 @@ class Client:
             if error.headers.get_content_type() != "application/json":
                 raise Problem(f"{base} answered {error.code}; is it Outrider's web port?") from None
             answer = json.load(error)
-            if "result" in answer:
-                return answer
             raise Problem(answer.get("error", f"{base} answered {error.code}")) from None
         except (OSError, ValueError) as error:
             cause = getattr(error, "reason", error)

@@ -1,6 +1,5 @@
 """`ps` and `show`."""
 
-import json
 from typing import Annotated
 from urllib.parse import quote
 
@@ -41,7 +40,7 @@ def ps(
         client = Client.find(url, data_dir, config)
         answer = client.get("/api/trajectories", status=status, grade=grade, q=search, limit=limit)
     if as_json:
-        print(json.dumps(answer, indent=2))
+        render.print_json(answer)
     else:
         render.print_list(answer["trajectories"])
 
@@ -55,6 +54,6 @@ def show(
         client = Client.find(url, data_dir, config)
         answer = client.get(f"/api/trajectories/{full_id(client, trajectory)}", content=as_json)
     if as_json:
-        print(json.dumps(answer, indent=2))
+        render.print_json(answer)
     else:
         render.print_tree(answer)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Context, Option, Typer
 
-from outrider_cli import generate, inspection
+from outrider_cli import generate, inspection, orders, reports
 from outrider_cli.errors import reported
 from outrider_cli.options import Config, DataDir
 
@@ -38,12 +38,13 @@ def serve(
     from outrider_cli import sidecar
     from outrider_cli.config import load_settings
     from outrider_cli.demo import run_sample_agents
+    from outrider_cli.reloading import Reloader
 
     with reported():
         listeners = {"otlp_grpc": otlp_grpc, "otlp_http": otlp_http, "control": control, "web": web}
-        settings = load_settings(config, data_dir=data_dir, forward=forward, **listeners)
-        sidecar.serve(settings, run_sample_agents if context.info_name == "demo" else None)
+        configuration = Reloader(config, lambda: load_settings(config, data_dir=data_dir, forward=forward, **listeners))
+        sidecar.serve(configuration, run_sample_agents if context.info_name == "demo" else None)
 
 
-app.add_typer(inspection.commands)
-app.add_typer(generate.commands)
+for module in (inspection, orders, reports, generate):
+    app.add_typer(module.commands)

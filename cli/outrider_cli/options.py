@@ -13,3 +13,5 @@ Url = Annotated[
     str | None, Option(envvar="OUTRIDER_URL", help="The sidecar's web port. Default: http://127.0.0.1:4380")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the API's answer.")]
+Environment = Annotated[str | None, Option(help="Only this environment. Default: all.")]
+Tenant = Annotated[str | None, Option(help="Only this tenant. Default: all.")]

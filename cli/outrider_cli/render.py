@@ -1,5 +1,6 @@
 """Trajectories for a terminal. Whatever came from a span is shown as plain text."""
 
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -32,8 +33,15 @@ def duration(seconds: float | None) -> str:
     return f"{minutes}m{rest:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_json(answer: object) -> None:
+    print(json.dumps(answer, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str = "") -> None:
     """Never cuts or wraps a cell, so that ids can be copied and lines piped."""
+    if not rows:
+        print(if_empty, file=sys.stderr)
+        return
     cells = [list(header), *([safe(cell) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -48,9 +56,6 @@ def _total_cost(trajectory: Json) -> str:
 
 
 def print_list(trajectories: list[Json]) -> None:
-    if not trajectories:
-        print("No trajectories.", file=sys.stderr)
-        return
     rows = [
         (
             *(one[field] for field in ("id", "name", "status", "grade", "llm_calls")),
@@ -62,7 +67,11 @@ def print_list(trajectories: list[Json]) -> None:
         )
         for one in trajectories
     ]
-    print_table(("ID", "NAME", "STATUS", "GRADE", "CALLS", "TOKENS", "COST", "TIME", "STARTED", "USER"), rows)
+    print_table(
+        ("ID", "NAME", "STATUS", "GRADE", "CALLS", "TOKENS", "COST", "TIME", "STARTED", "USER"),
+        rows,
+        "No trajectories.",
+    )
 
 
 def print_tree(trajectory: Json) -> None:
@@ -74,6 +83,12 @@ def print_tree(trajectory: Json) -> None:
     print(f"user {safe(trajectory['user_id'])}, session {safe(trajectory['session_id'])}")
     if trajectory["anomalies"]:
         print("anomalies:", ", ".join(trajectory["anomalies"]))
+    if stop := trajectory["stop"]:
+        ordered, acknowledged, ended = (
+            stop[f"{moment}_at"] or "not yet" for moment in ("ordered", "acknowledged", "ended")
+        )
+        print(safe(f"stop by {stop['by']}: {stop['result']}, because: {stop['reason']}"))
+        print(f"  ordered {ordered}, acknowledged {acknowledged}, ended {ended}; {stop['steps_after']} steps after it")
     print()
     rows = [
         (
@@ -81,7 +96,8 @@ def print_tree(trajectory: Json) -> None:
             duration(item["duration_seconds"]) if item["kind"] != "missing" else None,
             _tokens(item) if item["kind"] == "model" or item.get("llm_calls") else " ",
             dollars(item["cost_usd"]) if item["kind"] == "model" or item.get("llm_calls") else " ",
-            ": ".join(filter(None, (item.get("outcome") or item["status"], item["error"]))),
+            ": ".join(filter(None, (item.get("outcome") or item["status"], item["error"])))
+            + " AFTER THE STOP" * item.get("after_stop", False),
         )
         for indent, item in _walk(trajectory["transactions"])
     ]

@@ -19,8 +19,14 @@ from filelock import FileLock, Timeout
 from outrider_access.guard import Guard
 from outrider_access.listeners import ListenError
 from outrider_cli.config import Settings
+from outrider_cli.diagnosis import Diagnosis
 from outrider_cli.errors import Problem
 from outrider_cli.http_server import HttpServer
+from outrider_cli.reloading import Reloader
+from outrider_control.control import Control
+from outrider_control.ports import Ports
+from outrider_control.sdks import Sdks
+from outrider_control.service import ControlService
 from outrider_core import catalogue
 from outrider_receiver.otlp.grpc_listener import grpc_listener
 from outrider_receiver.otlp.http_listener import HttpListener
@@ -28,7 +34,7 @@ from outrider_receiver.receiver import Receiver
 from outrider_store import retention
 from outrider_store.database import StoreError
 from outrider_store.store import Store
-from outrider_web import trajectories
+from outrider_web import orders, reports, trajectories
 from outrider_web.app import create_app
 
 log = logging.getLogger("outrider")
@@ -41,24 +47,45 @@ Companion = Callable[["Sidecar"], Coroutine[None, None, None]]
 
 
 class Sidecar:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, configuration: Reloader) -> None:
+        self.settings = settings = configuration.first
         self.guard = guard = Guard(settings, settings.data_dir)
         self.store = store = Store(settings.store, settings.data_dir)
-        self.receiver = receiver = Receiver(settings, settings, store, settings.data_dir)
+        sdks = Sdks()
+        self.receiver = receiver = Receiver(settings, settings, store, settings.data_dir, vouched=sdks.by_trace)
+        intake, pipeline, health = receiver.intake, receiver.pipeline, receiver.health
+        ports = Ports(intake.append_live, pipeline.assembled, pipeline.saved, receiver.count)
+        self.control = control = Control(settings, store, guard, sdks, ports)
+        pipeline.assembler.on_change = control.review
+        pipeline.consumers.append(control.budgets)
+        receiver.counters.never_folded = control.budgets.named_agents
+        self._configuration = configuration
         self._ready = False
         self._store_bytes = 0
-        receiver.health.gauges.append(lambda: [(catalogue.STORE_BYTES, (), self._store_bytes)])
+        health.gauges += [control.readings, lambda: [(catalogue.STORE_BYTES, (), self._store_bytes)]]
 
-        intake, health, limit, tls = receiver.intake, receiver.health, settings.max_request_size, settings.tls
-        routers = [trajectories.routes(store, settings)]
+        limit, tls, diagnosis = (
+            settings.max_request_size,
+            settings.tls,
+            Diagnosis(receiver, control, store, configuration),
+        )
+        routers = [
+            trajectories.routes(store, settings),
+            orders.routes(control, store),
+            reports.routes(store, diagnosis.run),
+        ]
         web = create_app(guard, settings.web, receiver.exposition.scrape, lambda: self._ready, routers)
         otlp = HttpListener(intake, guard, settings.otlp_http, limit, health).app
         self._http = [
             HttpServer(otlp, settings.otlp_http, "--otlp-http", tls),
             HttpServer(web, settings.web, "--web", tls),
         ]
-        self._grpc = [grpc_listener(intake, guard, settings.otlp_grpc, tls, limit, health)]
+        self._otlp_grpc = grpc_listener(intake, guard, settings.otlp_grpc, tls, limit, health)
+        self._control_grpc = ControlService(control, guard, settings.control).server(tls)
+
+    def _reconfigure(self, settings: Settings) -> None:
+        self.receiver.pipeline.reader.reprice(settings.prices)
+        self.control.reconfigure(settings)
 
     async def run(self, companion: Companion | None) -> None:
         stop = asyncio.Event()
@@ -69,9 +96,11 @@ class Sidecar:
         async with asyncio.TaskGroup() as tasks:
             journal = tasks.create_task(receiver.journal.run())
             pipeline = tasks.create_task(receiver.pipeline.run())
-            chores = [tasks.create_task(work) for work in (receiver.forwarder.run(), self._prune(), _collect_garbage())]
+            reloading = self._configuration.run(self._reconfigure)
+            periodic = (receiver.forwarder.run(), self.control.run(), reloading, self._prune(), _collect_garbage())
+            chores = [tasks.create_task(work) for work in periodic]
             listeners = [tasks.create_task(server.run_until_told()) for server in self._http]
-            await asyncio.gather(*(server.start() for server in self._grpc))
+            await asyncio.gather(self._otlp_grpc.start(), self._control_grpc.start())
             while not all(server.started for server in self._http):
                 await asyncio.sleep(0.005)
             self._announce()
@@ -85,7 +114,7 @@ class Sidecar:
                 chore.cancel()
             for server in self._http:
                 server.should_exit = True
-            await asyncio.gather(*listeners, *(server.stop(2) for server in self._grpc))
+            await asyncio.gather(*listeners, self._otlp_grpc.stop(2), self._control_grpc.stop(0))
             receiver.pipeline.stop()
             with suppress(TimeoutError):
                 await asyncio.wait_for(pipeline, _DRAIN_SECONDS)
@@ -121,7 +150,7 @@ async def _collect_garbage() -> None:
         gc.collect(2 if second % 600 == 0 else 1 if second % 10 == 0 else 0)
 
 
-def serve(settings: Settings, companion: Companion | None = None) -> None:
+def serve(configuration: Reloader, companion: Companion | None = None) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     for name in ("outrider", "outrider_receiver", "outrider_control"):
         logging.getLogger(name).setLevel(logging.INFO)
@@ -131,14 +160,14 @@ def serve(settings: Settings, companion: Companion | None = None) -> None:
 
     async def main() -> None:
         try:
-            sidecar = Sidecar(settings)
+            sidecar = Sidecar(configuration)
         except (ListenError, StoreError) as error:
             raise Problem(str(error)) from None
         except ssl.SSLError as error:
             raise Problem(f"tls: expected PEM files, with the key of that certificate: {error}") from None
         await sidecar.run(companion)
 
-    with _locked(settings.data_dir):
+    with _locked(configuration.first.data_dir):
         uvloop.run(main())
 
 

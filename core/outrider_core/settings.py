@@ -39,7 +39,16 @@ class OwnPrice(Section):
     cache_write_1h: Price | None = None
 
 
+class AssumedPrice(Section):
+    """What a budget charges for a call that has no price: per million tokens, or per call where usage is unknown."""
+
+    input: NonNegativeFloat = 5
+    output: NonNegativeFloat = 25
+    call: NonNegativeFloat = 0.01
+
+
 class PriceSettings(Section):
+    assumed: AssumedPrice = AssumedPrice()
     aliases: dict[str, str] = {}
     models: dict[str, OwnPrice] = {}
 

@@ -114,6 +114,9 @@ class View:
         shown = self._common(step, self._shown.nearest(step.parent))
         if step.kind is WRAPPER:
             shown["kind"] = "node"
+        stopped_at = self._trajectory.stopped_at
+        if stopped_at is not None and step.kind in (MODEL, Kind.TOOL) and step.state is not State.STOPPED:
+            shown["after_stop"] = step.start > stopped_at
         if step.kind is MODEL:
             usage = step.usage
             shown["model"] = step.model or None

@@ -11,7 +11,7 @@ from outrider_receiver.forward.forwarder import Forwarder
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.otlp import validation
-from outrider_receiver.otlp.refusals import Busy, Malformed
+from outrider_receiver.otlp.refusals import Busy, Malformed, Refusal
 from outrider_receiver.otlp.validation import Checked
 from outrider_receiver.pipeline import Pipeline
 from outrider_receiver.records import Kind, Record, Signal
@@ -61,10 +61,13 @@ class Intake:
         return Receipt()
 
     async def append_live(self, request: bytes, tenant: str) -> None:
-        """Takes spans that are assembled but never forwarded: starts, and facts of control."""
-        checked = _check(Signal.TRACES, request, tenant)
-        if checked.items:
-            await self.append(Record(Kind.LIVE, tenant, checked.request, checked.items, time.time()))
+        """Takes spans that are assembled but never forwarded: starts, and facts of control. No sender retries these."""
+        try:
+            checked = _check(Signal.TRACES, request, tenant)
+            if checked.items:
+                await self.append(Record(Kind.LIVE, tenant, checked.request, checked.items, time.time()))
+        except Refusal as refusal:
+            self._health.add(catalogue.REFUSED, 1, refusal.reason)
 
     async def append(self, record: Record) -> None:
         journal = self._journal

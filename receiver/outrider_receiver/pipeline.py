@@ -59,6 +59,7 @@ class Pipeline:
         vouched: Container[bytes] = (),
     ) -> None:
         self.consumers: list[Consumer] = []
+        self.counts: list[Reading] = []  # to add to the counters with the next save
         self.reader = Reader(settings)
         self.assembler = Assembler(settings, Baselines(), vouched)
         self._journal = journal
@@ -79,7 +80,9 @@ class Pipeline:
 
         self._wake = asyncio.Event()
         self._advanced = asyncio.Event()
-        self._stopping = self._store_fails = False
+        self._hurry = asyncio.Event()
+        self._wanted = self._save_wanted = 0
+        self._stopping = self._store_fails = self._has_restored = False
         self._unsaved_spans = 0
         self._unsaved_since: float | None = None
         self._saved_at = self._baselines_at = -float("inf")
@@ -88,32 +91,57 @@ class Pipeline:
 
     async def run(self) -> None:
         await self._take_up_open_trajectories()
+        self._has_restored = True
+        self._advance()
         while not self._stopping:
             self._wake.clear()
             behind = self._journal.end - self._position
             if behind:
                 await self._assemble()
             every = _SAVE_EVERY_WATCHED if self._store.is_watched(TRAJECTORIES) else _SAVE_EVERY
+            if self._saved_position < self._save_wanted <= self._position:
+                every = 0
             wait = self._saved_at + every - time.monotonic()
             if wait <= 0 or self._unsaved_spans >= _SAVE_SPANS or self._position - self._saved_position >= _SAVE_BYTES:
                 await self._save()
             elif not behind:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), wait)
+                await _wait(self._wake, wait)
             elif behind < _READ_BYTES // 4:
-                await asyncio.sleep(_GATHER_SECONDS)  # each round asks the store, so let small requests gather
+                await self._let_requests_gather()
         await self._save()
+
+    async def _let_requests_gather(self) -> None:
+        """Each round asks the store, so a pause saves work, unless someone is waiting."""
+        self._hurry.clear()
+        if self._wanted <= self._position and self._save_wanted <= self._saved_position:
+            await _wait(self._hurry, _GATHER_SECONDS)
+
+    async def assembled(self) -> None:
+        """Returns once all that is in the journal now has been seen by assembly."""
+        self._wanted = wanted = self._journal.end
+        await self._until(lambda: self._has_restored and self._position >= wanted)
+
+    async def saved(self) -> None:
+        """Returns once all that is in the journal now is in the store."""
+        self._save_wanted = wanted = self._journal.end
+        await self._until(lambda: self._saved_position >= wanted)
 
     async def pace(self) -> None:
         """Slows senders to the speed of assembly, so that metrics and budgets stay current under overload."""
-        deadline = time.monotonic() + _LONGEST_PACING
-        while (
-            self._journal.end - self._position > _BEHIND_BYTES and not self._store_fails and time.monotonic() < deadline
-        ):
-            self._advanced.clear()
+        if self._journal.end - self._position > _BEHIND_BYTES and not self._store_fails:
             with suppress(TimeoutError):
-                async with asyncio.timeout(deadline - time.monotonic()):
-                    await self._advanced.wait()
+                async with asyncio.timeout(_LONGEST_PACING):
+                    await self._until(lambda: self._journal.end - self._position <= _BEHIND_BYTES)
+
+    async def _until(self, reached: Callable[[], bool]) -> None:
+        self._hurry.set()
+        self._wake.set()
+        while not reached():
+            await self._advanced.wait()
+
+    def _advance(self) -> None:
+        self._advanced.set()
+        self._advanced.clear()
 
     def stop(self) -> None:
         """Has `run` save and return. What it has not read stays in the journal."""
@@ -142,7 +170,8 @@ class Pipeline:
         stored = await self._ask(self._writer.load, unknown) if unknown else {}
         await _in_slices(self.assembler.fold(stored, self._clock.now))
         self._position = position
-        self._advanced.set()
+        self._advance()
+        await asyncio.sleep(0)  # whoever waited for this goes before the next save
 
     async def _save(self) -> None:
         assembler, now = self.assembler, time.time()
@@ -157,6 +186,8 @@ class Pipeline:
         await _in_slices(assembler.conclude(await self._ask(self._writer.sessions, wanted) if wanted else {}, today))
         changes = assembler.take_changes()
         await _in_slices(tally(changes, self._counters, now))
+        while self.counts:
+            self._counters.add(*self.counts.pop())
         joined = [write for consumer in self.consumers if (write := consumer.consume(changes))]
         if not (changes.marks or joined or self._counters.has_unsaved) and self._position == self._saved_position:
             return
@@ -169,6 +200,7 @@ class Pipeline:
             self._saved_at = -float("inf")
         self._saved_position, self._unsaved_spans, self._unsaved_since = self._position, 0, None
         self._journal.move_cursor(_CURSOR, self._position)
+        self._advance()
         if changes.updates:
             self._store.announce(TRAJECTORIES)
 
@@ -220,6 +252,12 @@ class Pipeline:
             for grade in Grade:
                 labels = self._counters.fold(catalogue.ACTIVE, (*scope, str(grade)))
                 yield catalogue.ACTIVE, labels, active.get((scope, grade), 0)
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 async def _in_slices(work: Iterable[object]) -> None:

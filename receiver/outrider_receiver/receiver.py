@@ -5,13 +5,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from outrider_core import catalogue
+from outrider_core.catalogue import Metric
 from outrider_core.settings import CoreSettings
 from outrider_receiver.forward.forwarder import Forwarder
 from outrider_receiver.intake import Intake
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.counters import Counters
 from outrider_receiver.metrics.exposition import Exposition
-from outrider_receiver.metrics.health import Health, Reading
+from outrider_receiver.metrics.health import Health, Labels, Reading
 from outrider_receiver.otlp.refusals import Refusal
 from outrider_receiver.pipeline import Pipeline
 from outrider_receiver.records import Signal
@@ -40,6 +41,13 @@ class Receiver:
         self.health.gauges.append(self._readings)
         self._start_at_zero()
 
+    def count(self, metric: Metric, labels: Labels, amount: float) -> None:
+        """For other packages. An `agent_` counter shows it with the next save."""
+        if metric.name.startswith("agent_"):
+            self.pipeline.counts.append((metric, labels, amount))
+        else:
+            self.health.add(metric, amount, *labels)
+
     def _start_at_zero(self) -> None:
         """So that the first failure shows as an increase."""
         add = self.health.add
@@ -54,8 +62,10 @@ class Receiver:
                 add(catalogue.FORWARD_DROPPED, 0, signal)
         for reason in ("denied", *(refusal.reason for refusal in Refusal.__subclasses__())):
             add(catalogue.REFUSED, 0, reason)
-        add(catalogue.STORE_FAILURES, 0)
-        add(catalogue.FOLDED, 0)
+        for result in ("stopped", "repeated", "resolved", "unmatched", "ignored"):
+            add(catalogue.ALERTS_RECEIVED, 0, result)
+        for metric in (catalogue.STORE_FAILURES, catalogue.FOLDED, catalogue.MISSED_VERDICTS):
+            add(metric, 0)
 
     def _readings(self) -> Iterator[Reading]:
         yield catalogue.BUILD, (self._version,), 1

@@ -7,7 +7,7 @@ from sqlalchemy import or_, select
 from outrider_core.assembly.summary import Summary
 from outrider_core.step import Step, unpack_steps
 from outrider_core.words import ACTIVE, Grade, Status
-from outrider_store.database import Database
+from outrider_store.database import Database, with_keys
 from outrider_store.packing import SUMMARY_COLUMNS, summary_from, unpack_spans
 from outrider_store.tables import IS_ACTIVE, segments, trajectories
 
@@ -63,6 +63,20 @@ class Queries:
             rows = connection.execute(query.order_by(columns.number.desc()).limit(wanted.limit + 1)).all()
         page = rows[: wanted.limit]
         return [summary_from(row[1:]) for row in page], page[-1][0] if len(rows) > wanted.limit else None
+
+    def active_with(self, name: str) -> list[tuple[Summary, list[Step]]]:
+        """The active trajectories in whose agent, or anywhere in whose steps, a name occurs."""
+        with self._database.reading() as connection:
+            active = connection.execute(select(trajectories.c.number, *_SUMMARY).where(IS_ACTIVE)).all()
+            query = "SELECT trajectory, steps FROM segments WHERE trajectory IN ({rows}) ORDER BY trajectory, version"
+            packed: dict[int, list[bytes]] = {row[0]: [] for row in active}
+            for number, steps in with_keys(connection, query, packed):
+                packed[number].append(steps)
+        return [
+            (summary_from(row[1:]), [step for steps in packed[row[0]] for step in unpack_steps(steps)])
+            for row in active
+            if row.agent_id == name or any(name.encode() in steps for steps in packed[row[0]])
+        ]
 
     def trajectory(self, trace_id: bytes, after: int = 0, spans: bool = False) -> tuple[Summary, list[Segment]] | None:
         """The summary, and the segments that were saved after version `after`."""

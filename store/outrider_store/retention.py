@@ -6,9 +6,11 @@ from outrider_core.assembly.baselines import WINDOW_DAYS
 from outrider_core.words import ACTIVE
 from outrider_store.database import Database, with_keys
 from outrider_store.settings import StoreSettings
-from outrider_store.tables import baselines, sessions, trajectories
+from outrider_store.spend import SLOT_SECONDS
+from outrider_store.tables import audit, baselines, daily_spend, holds, recent_spend, sessions, stops, trajectories
 
 _DAY = 86_400
+_LEDGER_DAYS = 400
 # Each batch is a transaction of its own, so that saving never waits long.
 _BATCH = 1_000
 
@@ -41,4 +43,9 @@ def prune(database: Database, settings: StoreSettings, now: float) -> int:
     with database.writing() as connection:
         connection.execute(delete(sessions).where(sessions.c.saved_at < max(oldest, now - _DAY / 4)))
         connection.execute(delete(baselines).where(baselines.c.day <= now // _DAY - WINDOW_DAYS))
+        connection.execute(delete(stops).where(stops.c.ordered_at < oldest))
+        connection.execute(delete(holds).where(holds.c.until < now))
+        connection.execute(delete(audit).where(audit.c.time < now - _LEDGER_DAYS * _DAY))
+        connection.execute(delete(daily_spend).where(daily_spend.c.day < now // _DAY - _LEDGER_DAYS))
+        connection.execute(delete(recent_spend).where(recent_spend.c.slot < (now - 7_200) // SLOT_SECONDS))
     return size

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from outrider_store.database import Database
+from outrider_store.orders import Orders
 from outrider_store.queries import Queries
 from outrider_store.settings import StoreSettings
+from outrider_store.spend import Spend
 
 TRAJECTORIES = "trajectories"
 
@@ -19,6 +21,8 @@ class Store:
         self.database = Database(url or data_dir / "outrider.db")
         self.database.migrate()
         self.queries = Queries(self.database)
+        self.orders = Orders(self.database)
+        self.spend = Spend(self.database)
         self._watchers: dict[str, set[asyncio.Event]] = {}
 
     @contextmanager

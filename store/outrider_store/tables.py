@@ -100,3 +100,54 @@ checkpoints = Table(
     Column("number", BigInteger, primary_key=True),
     Column("state", LargeBinary, nullable=False),
 )
+
+stops = Table(
+    "stops",
+    metadata,
+    Column("trace_id", LargeBinary, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("who", "reason", "code", "result")),
+    Column("ordered_at", Double, nullable=False),
+    Column("acknowledged_at", Double),
+)
+
+holds = Table(
+    "holds",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("kind", "subject", "source", "reason", "code", "episode")),
+    Column("environment", Text),
+    Column("tenant", Text),
+    Column("until", Double),
+    Column("lifted", Boolean, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("time", Double, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("who", "action", "target", "reason", "result")),
+)
+
+daily_spend = Table(
+    "daily_spend",
+    metadata,
+    Column("day", Integer, primary_key=True),
+    *(Column(name, Text, primary_key=True) for name in ("environment", "tenant", "agent_id", "model", "user_id")),
+    *(Column(name, Double, nullable=False) for name in ("cost_usd", "assumed_usd")),
+    *(
+        Column(name, BigInteger, nullable=False)
+        for name in ("calls", "unpriced_calls", "input_tokens", "output_tokens")
+    ),
+    sqlite_with_rowid=False,
+)
+
+# The last hour, finely enough for a window that rolls.
+recent_spend = Table(
+    "recent_spend",
+    metadata,
+    Column("slot", BigInteger, primary_key=True),
+    *(Column(name, Text, primary_key=True) for name in ("environment", "tenant", "agent_id")),
+    Column("usd", Double, nullable=False),
+    sqlite_with_rowid=False,
+)

@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from outrider_core.assembly.merging import merge_summaries
 from outrider_core.assembly.baselines import WINDOW_DAYS, Sample
 from outrider_core.assembly.changes import Changes, Stored, Update
 from outrider_core.assembly.endings import Session
+from outrider_core.assembly.merging import merge_summaries
 from outrider_core.assembly.summary import SessionKey
 from outrider_core.settings import CoreSettings
 from outrider_core.step import unpack_steps

@@ -27,7 +27,8 @@ def test_list_and_detail(shared_sidecar):
     for one in spans:
         one.trace_id = trace_id
     shown = shared_sidecar.send(request(*spans)).when(trace_id, "completed")
-    [card] = shown.pop("transactions")
+    [card], stop = shown.pop("transactions"), shown.pop("stop")
+    assert stop is None
     assert shared_sidecar.listed(q="LISTED", status="completed", grade="middle") == [shown]
     assert shared_sidecar.listed(q="listed", status="running,waiting") == []
     assert shown.items() >= {"name": "listed", "user_id": "u-7", "session_id": "s-42", "llm_calls": 5}.items()

@@ -39,7 +39,7 @@ def create_app(
 
     for router in routers:
         app.include_router(router)
-    for error in (Denied, StoreError, HTTPException, RequestValidationError):
+    for error in (Denied, StoreError, TimeoutError, HTTPException, RequestValidationError):
         app.add_exception_handler(error, _explain)
     return app
 
@@ -53,4 +53,4 @@ async def _explain(_: Request, error: Exception) -> Response:
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, fault['loc'][1:])) or 'body'}: {fault['msg']}" for fault in error.errors())
             return Json({"error": "; ".join(faults)}, 400)
-    return Json({"error": f"the store is not available: {error}"}, 503)
+    return Json({"error": f"the store is not available: {str(error) or 'no answer'}"}, 503)

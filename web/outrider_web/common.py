@@ -4,10 +4,11 @@ import re
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import Depends, HTTPException, Request, Response
+from fastapi import Depends, HTTPException, Query, Request, Response
 
 from outrider_access.guard import Role
 
+Text = Annotated[str | None, Query(max_length=512, pattern=r"^[^\x00]*$")]
 _HEX_ID = re.compile(r"[0-9a-fA-F]{1,32}")
 
 

@@ -4,23 +4,24 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from enum import StrEnum
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from outrider_access.guard import Role
+from outrider_core.assembly.summary import Summary
 from outrider_core.events import EventLog
 from outrider_core.settings import CoreSettings
-from outrider_core.view import View, describe_summary
+from outrider_core.view import View, describe_summary, timestamp
 from outrider_core.words import ACTIVE, Grade, Status
+from outrider_store.orders import Stop
 from outrider_store.queries import Filter
 from outrider_store.store import TRAJECTORIES, Store
-from outrider_web.common import Json, TraceId, needs, unknown
+from outrider_web.common import Json, Text, TraceId, needs, unknown
 
 Word = TypeVar("Word", bound=StrEnum)
-Text = Annotated[str | None, Query(max_length=512, pattern=r"^[^\x00]*$")]
 # Another replica's saves send no wake-up.
 _POLL_SECONDS = 1
 
@@ -55,7 +56,9 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
             raise HTTPException(404, f"trace {trace_id.hex()} only repeats a model call of another trajectory")
         steps = [step for segment in segments for step in segment.steps]
         view = View(trace_id, steps, [span for segment in segments for span in segment.spans], settings)
-        return Json(describe_summary(summary) | {"transactions": view.transactions()})
+        transactions = view.transactions()
+        stop = _describe_stop(store.orders.stop(trace_id), summary, transactions)
+        return Json(describe_summary(summary) | {"stop": stop, "transactions": transactions})
 
     @router.get("/{id}/events")
     async def stream_events(trace_id: TraceId, last_event_id: Annotated[int, Header(ge=0)] = 0) -> Response:
@@ -64,6 +67,22 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
         return EventSourceResponse(_events(store, trace_id, last_event_id), sep="\n")
 
     return router
+
+
+def _describe_stop(stop: Stop | None, summary: Summary, transactions: list[Any]) -> dict[str, Any] | None:
+    """That a stop was accepted and that the run ended are two facts."""
+    if stop is None:
+        return None
+    return {
+        "by": stop.who,
+        "reason": stop.reason,
+        "code": stop.code,
+        "result": stop.result,
+        "ordered_at": timestamp(int(stop.ordered_at * 1e9)),
+        "acknowledged_at": stop.acknowledged_at and timestamp(int(stop.acknowledged_at * 1e9)),
+        "ended_at": None if summary.status in ACTIVE else timestamp(summary.end_ns),
+        "steps_after": sum(step.get("after_stop", False) for card in transactions for step in card["steps"]),
+    }
 
 
 def _words(name: str, given: str, words: type[Word]) -> tuple[Word, ...]:

@@ -6,7 +6,7 @@ The long methods are generators that pause now and then, so that an event loop c
 """
 
 from collections import defaultdict, deque
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from heapq import heappop, heappush
 from math import inf
 
@@ -40,6 +40,8 @@ class Assembler:
         self.runs: dict[bytes, Run] = {}
         self.sealed: dict[bytes, Sealed] = {}
         self.active: dict[tuple[Scope, Grade], int] = defaultdict(int)
+        # Called as soon as a run has new steps, long before they are settled.
+        self.on_change: Callable[[Run], None] | None = None
         self._vouched = vouched
         self._strays = Strays()
         self._lone_calls = LoneCalls()
@@ -59,6 +61,7 @@ class Assembler:
         run = self.runs[stored.summary.id] = Run(stored.summary.id, marks, stored.version, stored.steps)
         self._lone_calls.match(run.id, [] if marks.absorbed else stored.steps, [])
         self._track(run, stored.summary)
+        self._announce(run)
         self.recheck(run.id)
         self._shelve(run)
 
@@ -86,8 +89,10 @@ class Assembler:
                 self._strays.keep(trace_id, steps)
             elif not run.add(steps if trace_id in self.runs else self._strays.take(trace_id) + steps, now):
                 self._shelve(run)  # only a resend
-            elif twins or not self._seal(run):
-                self._keep_open(run)
+            else:
+                self._announce(run)
+                if twins or not self._seal(run):
+                    self._keep_open(run)
             if not count % _SLICE:
                 yield
         for twin in twins:
@@ -97,7 +102,7 @@ class Assembler:
         """A sealed or closed trajectory as a run again. It takes effect in `_keep_open` or `_seal`."""
         found, sealed = stored.get(trace_id), self.sealed.get(trace_id)
         if sealed is None:
-            return found and Run(trace_id, Marks.of_stored(found.summary, now), found.version, found.steps)
+            return Run(trace_id, Marks.of_stored(found.summary, now), found.version, found.steps) if found else None
         unsaved = self._changes.updates.get(trace_id)
         steps = (found.steps if found else []) + (unpack_steps(unsaved.steps) if unsaved else [])
         run = Run(trace_id, sealed.marks, sealed.version, steps)
@@ -141,6 +146,12 @@ class Assembler:
             self._keep_open(host)
             if counted:
                 host.marks.uncounted.pop(host.trajectory.distinct.resolve(twin.lone.id).id, None)
+        self._announce(lone)
+        self._announce(host)
+
+    def _announce(self, run: Run) -> None:
+        if self.on_change:
+            self.on_change(run)
 
     def recheck(self, trace_id: bytes) -> None:
         """Has the next `settle` look at this trajectory."""
@@ -175,7 +186,7 @@ class Assembler:
     def _settle(self, run: Run, now: float) -> None:
         marks, changes = run.marks, self._changes
         status = marks.status
-        if run.due <= now:
+        if was_due := run.due <= now:
             changes.settled.append(run.settle(now, run.id in self._vouched, self.settings))
         if run.unsaved or marks.status is not status or marks.absorbed:
             summary = self._update(run)
@@ -186,6 +197,8 @@ class Assembler:
             changes.marks[run.id] = None
             return
         changes.marks[run.id] = marks
+        if was_due:
+            changes.unsettled[run.id] = run
         if run.due != inf:
             heappush(self._timers, (run.due, run.id))
         self._shelve(run)

@@ -6,7 +6,7 @@ import msgspec
 
 from outrider_core.assembly.baselines import Sample
 from outrider_core.assembly.endings import Ending, Session
-from outrider_core.assembly.run import Marks
+from outrider_core.assembly.run import Marks, Run
 from outrider_core.assembly.settled import Settled
 from outrider_core.assembly.summary import SessionKey, Summary
 from outrider_core.step import Step
@@ -34,6 +34,7 @@ class Changes:
     updates: dict[bytes, Update] = field(default_factory=dict)
     marks: dict[bytes, Marks | bytes | None] = field(default_factory=dict)  # may be packed; None: no longer open
     settled: list[Settled] = field(default_factory=list)
+    unsettled: dict[bytes, Run] = field(default_factory=dict)  # of those, the ones that are still open
     endings: list[Ending] = field(default_factory=list)
     sessions: dict[SessionKey, Session] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)

@@ -3,12 +3,12 @@
 from operator import attrgetter
 
 from outrider_core.assembly.ancestry import TOP, Ancestry
+from outrider_core.assembly.settled import NO_MODEL
 from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.settings import CoreSettings
 from outrider_core.step import AGENT, ERROR, MODEL, NODE, STOPPED, WRAPPER, Step
 from outrider_core.words import Outcome, Status
 
-NO_MODEL = "unknown"
 _SUCCESS = Outcome.SUCCESS
 _agent, _end = attrgetter("agent"), attrgetter("end")
 

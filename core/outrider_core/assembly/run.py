@@ -4,7 +4,7 @@ from math import inf
 
 import msgspec
 
-from outrider_core.assembly.owners import NO_MODEL, Owners
+from outrider_core.assembly.owners import Owners
 from outrider_core.assembly.settled import Call, Invocation, Settled
 from outrider_core.assembly.summary import Summary
 from outrider_core.assembly.trajectory import Trajectory
@@ -34,6 +34,7 @@ class Marks(msgspec.Struct, array_like=True, gc=False):
     session_tokens: int = 0  # already added to its session
     absorbed: bool = False
     resumed: bool = False
+    guessed: dict[bytes, str] | None = None  # calls that were counted before their agent was known
 
     @classmethod
     def of_stored(cls, summary: Summary, now: float) -> "Marks":
@@ -168,13 +169,32 @@ class Run:
                     due, waiting[span_id] = min(due, came + OWNER_WAIT), came
                     continue
                 owner = owners.best(step)
+                if kind is MODEL:
+                    self.marks.guessed = guessed = self.marks.guessed or {}
+                    guessed[step.id] = owner
             if kind is MODEL:
-                whose = (origin.environment, origin.tenant, owner, step.model or NO_MODEL)
-                settled.calls.append(Call(whose, step.state, step.usage, step.cost, step.cache_savings, step.end))
+                settled.calls.append(Call.of(step, owner))
             else:
                 settled.tools.append(((origin.environment, origin.tenant, owner, step.name), step.state is ERROR))
         self.marks.uncounted = waiting
+        settled.user = trajectory.user
+        if settled.invocations and self.marks.guessed:
+            settled.moved = self._correct_guesses(self.marks.guessed, owners)
         return due
+
+    def _correct_guesses(self, guessed: dict[bytes, str], owners: Owners) -> list[tuple[Call, str]]:
+        moved = []
+        for span_id, guess in list(guessed.items()):
+            call = self.trajectory.distinct.resolve(span_id) if span_id in self.trajectory.steps else None
+            if call and (owner := owners.known(call)):
+                del guessed[span_id]
+                moved += [(Call.of(call, guess), owner)] * (owner != guess)
+        return moved
+
+    def unsettled_calls(self, settings: CoreSettings) -> list[Call]:
+        """The calls that `settle` has yet to hand out, each under the likeliest agent so far."""
+        calls, owners = self.trajectory.calls, self.owners(settings)
+        return [Call.of(call, owners.best(call)) for span_id in self.marks.uncounted if (call := calls.get(span_id))]
 
     def _is_lone_call(self) -> bool:
         root = self.trajectory.root

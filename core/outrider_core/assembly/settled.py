@@ -2,9 +2,10 @@
 
 import msgspec
 
-from outrider_core.step import State, Usage
+from outrider_core.step import State, Step, Usage
 from outrider_core.words import Outcome
 
+NO_MODEL = "unknown"
 # Environment, tenant, agent, and then the model or the tool.
 Owner = tuple[str, str, str, str]
 
@@ -16,6 +17,11 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     cost: float | None
     cache_savings: float
     end: int
+
+    @classmethod
+    def of(cls, step: Step, agent: str) -> "Call":
+        owner = (step.origin.environment, step.origin.tenant, agent, step.model or NO_MODEL)
+        return cls(owner, step.state, step.usage, step.cost, step.cache_savings, step.end)
 
 
 class Invocation(msgspec.Struct, array_like=True, gc=False):
@@ -30,3 +36,6 @@ class Settled(msgspec.Struct, array_like=True, gc=False):
     calls: list[Call]
     tools: list[tuple[Owner, bool]]  # and whether it failed
     invocations: list[Invocation]
+    user: str = ""
+    # Calls that were handed out under a guessed agent, each with the agent that it has turned out to belong to.
+    moved: list[tuple[Call, str]] | None = None

@@ -4,7 +4,6 @@ import msgspec
 
 from outrider_core.words import Anomaly, Grade, Scope, Status
 
-
 # A session's id and scope.
 SessionKey = tuple[str, str, str]
 _ANOMALOUS = (Status.FAILED, Status.STOPPED)

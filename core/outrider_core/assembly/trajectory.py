@@ -24,6 +24,7 @@ class Trajectory:
     # Defaults on the class keep a new one cheap.
     root: Step | None = None
     stopped_at: int | None = None
+    waited_ns = 0  # for people
     _top: tuple[Step, str] | None = None
     _first: Step | None = None
     _first_agent: Step | None = None
@@ -78,6 +79,7 @@ class Trajectory:
                 distinct.add(step)
             elif NODE <= kind < WRAPPER:
                 self._other_steps += 1
+                self.waited_ns += step.end - step.start if kind is WAIT else 0
             if self.open:
                 self.open.pop(step.id, None)
             if not step.parent and (self.root is None or step.end > self.root.end):
@@ -138,6 +140,10 @@ class Trajectory:
         self._cost += sign * cost
         self._input += sign * tokens_in
         self._output += sign * tokens_out
+
+    @property
+    def user(self) -> str:
+        return (self.top()[0].user or self._user.user) if self._user else ""
 
     def has_gaps(self) -> bool:
         """Whether some span's parent has not come, or some span has not finished."""
@@ -235,7 +241,7 @@ class Trajectory:
             origin.tenant,
             status,
             _grade(llm_calls, origin.bands or (settings.grades.middle, settings.grades.heavy)),
-            top.user or (self._user.user if self._user else ""),
+            self.user,
             top.session or (self._session.session if self._session else ""),
             self._start,
             self._end,
@@ -253,6 +259,8 @@ class Trajectory:
         )
         if tool_calls >= LOOP_LENGTH and self._loops():
             summary.flag(Anomaly.LOOP)
+        if self.stopped_at is not None:
+            summary.flag(Anomaly.STOPPED)
         return summary if status is RUNNING else summary.ended_as(status)
 
 

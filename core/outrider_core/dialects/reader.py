@@ -16,7 +16,7 @@ from outrider_core.dialects.usage import fill_from_usage_object, read_usage
 from outrider_core.dialects.values import COUNTS, NAMES, Memo, as_name, decode
 from outrider_core.prices.book import PriceBook
 from outrider_core.prices.tariff import Tariff
-from outrider_core.settings import SPAN_KINDS, CoreSettings
+from outrider_core.settings import SPAN_KINDS, CoreSettings, PriceSettings
 from outrider_core.step import ENTRY, ERROR, MODEL, ORDINARY, STOPPED, TOOL, Kind, Origin, Step
 from outrider_core.wire import Envelope, InstrumentationScope, Resource, Span, plain_attributes
 
@@ -63,7 +63,7 @@ class _Shape:
 class Reader:
     def __init__(self, settings: CoreSettings) -> None:
         self._settings = settings
-        self.prices = PriceBook(settings.prices)
+        self._prices = PriceBook(settings.prices)
         known = settings.attribute_keys()
         self._vocabulary = Vocabulary(known)
         self._plain_vocabulary = Vocabulary({fact: known[fact] + keys.PLAIN.get(fact, ()) for fact in known})
@@ -73,6 +73,10 @@ class Reader:
         self._cached_bytes = 0
         self._resources = Memo(_read_resource, 2_000)
         self._sources = Memo(_read_source, 2_000)
+
+    def reprice(self, prices: PriceSettings) -> None:
+        self._prices = PriceBook(prices)
+        self._layouts.clear()
 
     def read(self, request: bytes, tenant: str, traces: dict[bytes, list[Step]], live: bool = False) -> Iterator[int]:
         """Adds the request's steps to `traces`, pausing after each slice to give its number of spans.
@@ -180,7 +184,7 @@ class Reader:
         requested, answered = facts.get("request_model", ""), facts.get("response_model", "")
         tariff = None
         if kind is MODEL:
-            tariff = self.prices.find(requested, answered, facts.get("provider", ""), facts.get("service_tier", ""))
+            tariff = self._prices.find(requested, answered, facts.get("provider", ""), facts.get("service_tier", ""))
         stopped, bands = facts.get("stopped", "").lower() == "true", _read_bands(facts.get("grade_bands"))
         failed = "error_type" in facts or facts.get("tool_status") in ("error", "failure")
         shape = _Shape(

@@ -63,6 +63,17 @@ class Forwarder:
     def delivers(self, signal: Signal) -> bool:
         return signal in self._couriers
 
+    async def problem(self) -> str:
+        """What is wrong with forwarding spans, if anything. With nothing waiting, an empty request finds out."""
+        if problems := [lane.problem for lane in self.lanes.values() if lane.problem]:
+            return problems[0]
+        try:
+            async with asyncio.timeout(5):
+                await self._couriers[Signal.TRACES].transport.send(b"", "")
+        except (transports.Failure, TimeoutError) as failure:
+            return str(failure) or "no answer in 5 s"
+        return ""
+
     def has_had_its_share(self, record: Record) -> bool:
         signal = SIGNAL_OF.get(record.kind)
         lane = self.lanes.get((signal, record.tenant)) if signal else None

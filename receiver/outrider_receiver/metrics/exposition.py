@@ -6,6 +6,7 @@ Each scraper is therefore shown a series that is new to it at 0, once.
 
 import asyncio
 import gzip
+import time
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -28,10 +29,13 @@ class Exposition:
         self._counters = counters
         self._health = health
         self._last_seen: dict[Scraper, int] = {}
+        self.scraped_by_prometheus_at: float | None = None
 
     async def scrape(self, scraper: Scraper, accept: str, accept_encoding: str) -> tuple[bytes, dict[str, str]]:
         """The body and its headers."""
         counters = self._counters
+        if "version=" in accept:  # people and their tools do not ask for a format
+            self.scraped_by_prometheus_at = time.time()
         # One never seen gets the true values: a lifetime's total must not look like fresh spend.
         seen = self._last_seen.pop(scraper, counters.publication)
         self._last_seen[scraper] = counters.publication
@@ -85,5 +89,5 @@ def _add_histogram(family: Family, labels: dict[str, str], bounds: list[str], se
 def _exemplar(series: Series, bucket: int) -> Exemplar | None:
     if bucket not in series.exemplars:
         return None
-    trace_id, value, time = series.exemplars[bucket]
-    return Exemplar({"trace_id": trace_id.hex()}, value, round(time, 3))
+    trace_id, value, seen_at = series.exemplars[bucket]
+    return Exemplar({"trace_id": trace_id.hex()}, value, round(seen_at, 3))

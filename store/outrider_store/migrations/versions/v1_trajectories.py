@@ -1,4 +1,4 @@
-"""Trajectories, sessions, baselines and checkpoints."""
+"""The first schema."""
 
 from typing import Any
 
@@ -60,4 +60,41 @@ def upgrade() -> None:
         *_columns(sa.Text, "writer", key=True),
         *_columns(sa.BigInteger, "number", key=True),
         *_columns(sa.LargeBinary, "state"),
+    )
+    op.create_table(
+        "stops",
+        *_columns(sa.LargeBinary, "trace_id", key=True),
+        *_columns(sa.Text, "who reason code result"),
+        *_columns(sa.Double, "ordered_at"),
+        sa.Column("acknowledged_at", sa.Double),
+    )
+    op.create_table(
+        "holds",
+        *_columns(sa.Text, "id", key=True),
+        *_columns(sa.Text, "kind subject source reason code episode"),
+        sa.Column("environment", sa.Text),
+        sa.Column("tenant", sa.Text),
+        sa.Column("until", sa.Double),
+        *_columns(sa.Boolean, "lifted"),
+    )
+    op.create_table(
+        "audit",
+        *_columns(sa.BigInteger().with_variant(sa.Integer, "sqlite"), "number", key=True),
+        *_columns(sa.Double, "time"),
+        *_columns(sa.Text, "who action target reason result"),
+    )
+    op.create_table(
+        "daily_spend",
+        *_columns(sa.Integer, "day", key=True),
+        *_columns(sa.Text, "environment tenant agent_id model user_id", key=True),
+        *_columns(sa.Double, "cost_usd assumed_usd"),
+        *_columns(sa.BigInteger, "calls unpriced_calls input_tokens output_tokens"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "recent_spend",
+        *_columns(sa.BigInteger, "slot", key=True),
+        *_columns(sa.Text, "environment tenant agent_id", key=True),
+        *_columns(sa.Double, "usd"),
+        sqlite_with_rowid=False,
     )

@@ -1,0 +1,94 @@
+"""Acts on the webhooks of Alertmanager and Grafana."""
+
+import asyncio
+import logging
+import time
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from outrider_control.audit import Audit
+from outrider_control.holds import Holds, hold_id
+from outrider_control.ports import Ports
+from outrider_control.relay import Relay
+from outrider_control.results import Result
+from outrider_core import catalogue
+from outrider_core.dialects.values import as_name
+from outrider_store.orders import Hold
+
+log = logging.getLogger(__name__)
+
+# Longer than Alertmanager's default of four hours between repeats.
+_HOLD_SECONDS = 5 * 3_600
+# Grafana keeps a rule's labels on the alerts that say it could not run the rule.
+_NOT_A_FINDING = ("DatasourceError", "DatasourceNoData")
+
+
+class Alert(BaseModel):
+    status: Literal["firing", "resolved"]
+    labels: dict[str, str]
+    annotations: dict[str, str] | None = None
+    starts_at: str = Field("", alias="startsAt")
+    fingerprint: str = ""
+
+
+class Webhook(BaseModel):
+    alerts: list[Alert] = Field(max_length=10_000)
+
+
+class Alerts:
+    def __init__(self, holds: Holds, relay: Relay, audit: Audit, ports: Ports) -> None:
+        self._holds = holds
+        self._relay = relay
+        self._audit = audit
+        self._ports = ports
+
+    async def receive(self, webhook: Webhook) -> list[str]:
+        """What was done about each alert."""
+        results = await asyncio.gather(*map(self._act, webhook.alerts))
+        for result in results:
+            self._ports.count(catalogue.ALERTS_RECEIVED, (result,), 1)
+        await self._holds.save()
+        return results
+
+    async def _act(self, alert: Alert) -> str:
+        labels, notes = alert.labels, alert.annotations or {}
+        agent, name = as_name(labels.get("agent_id")), as_name(labels.get("alertname")) or "an alert"
+        if labels.get("outrider_action") != "stop":
+            return "ignored"
+        scope = [
+            None if labels.get("outrider_scope") == "all" else as_name(labels.get(key))
+            for key in catalogue.SCOPE_LABELS
+        ]
+        its_id = hold_id("alert", alert.fingerprint or sorted(labels.items()), agent, scope)
+        known, who = self._holds.get(its_id), f"alert {name}"
+        if alert.status == "resolved":
+            self._holds.change(remove=[its_id])
+            if known and not known.lifted:
+                await self._audit.note(who, "unblock", f"agent {agent}", "the alert resolved", "lifted")
+            return "resolved"
+        could_not_run = any(word in notes.get("grafana_state_reason", "") for word in ("Error", "NoData"))
+        if not agent or catalogue.OTHER in (agent, *scope) or name in _NOT_A_FINDING or could_not_run:
+            log.warning("the stop alert %r was ignored: it names no agent, or reports a fault of its data source", name)
+            return "ignored"
+
+        reason = as_name(f"{name}: {notes['summary']}" if "summary" in notes else name)
+        until, episode = time.time() + _HOLD_SECONDS, as_name(alert.starts_at)
+        repeated = known is not None and known.episode == episode
+        hold = (
+            known if known and repeated else Hold(its_id, "agent", agent, "alert", reason, "alert", scope[0], scope[1])
+        )
+        self._holds.change([replace(hold, until=until, episode=episode)])
+        if hold.lifted or self._holds.is_exempt(agent, *scope):
+            return "repeated" if repeated else "ignored"
+        if not repeated:
+            await self._audit.note(who, "block", f"agent {agent}", reason, "held")
+        answers = await self._relay.stop_agent(agent, scope[0], scope[1], who, reason, "alert")
+        if any(answer.result is not Result.NO_TARGET for answer in answers.values()):
+            return "stopped"
+        if not repeated:
+            log.warning(
+                "the stop alert %r matched no running trajectory of %r in %r; the agent is held", name, agent, scope
+            )
+        return "repeated" if repeated else "unmatched"

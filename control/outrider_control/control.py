@@ -1,0 +1,167 @@
+"""Control's parts, joined, and the operator's orders as both the HTTP API and gRPC take them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine, Iterator
+from itertools import count
+from typing import Any
+
+from outrider._internal.protocol import control_pb2
+from outrider_access.guard import Guard
+from outrider_control.alerts import Alerts
+from outrider_control.audit import Audit
+from outrider_control.budgets import Budgets
+from outrider_control.holds import Holds, Kind, hold_id
+from outrider_control.limits import in_scope
+from outrider_control.ports import Ports, Reading
+from outrider_control.relay import Relay
+from outrider_control.results import Answer, Result, worst
+from outrider_control.sdks import Sdk, Sdks
+from outrider_control.stop_key import StopKey, TooManyTries
+from outrider_control.stops import Stops
+from outrider_core import catalogue
+from outrider_core.assembly.run import Run
+from outrider_core.settings import CoreSettings
+from outrider_store.database import StoreError
+from outrider_store.orders import Hold
+from outrider_store.store import Store
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.25
+_OPERATOR = "operator"
+_NO_REASON = "stopped by an operator"
+
+
+class Control:
+    def __init__(self, settings: CoreSettings, store: Store, guard: Guard, sdks: Sdks, ports: Ports) -> None:
+        self.sdks = sdks
+        self.ports = ports
+        self.audit = Audit(store.orders)
+        self.stops = Stops(store.orders, sdks.by_trace)
+        self.holds = Holds(store.orders)
+        self.relay = Relay(sdks, self.stops, store, self.audit, ports)
+        self.alerts = Alerts(self.holds, self.relay, self.audit, ports)
+        self.budgets = Budgets(settings, store, self.holds, self.relay, self.audit, ports, self._spawn)
+        self.holds.on_change = self._send_policies
+        self._settings = settings
+        self._key = StopKey(guard)
+        self._chores: set[asyncio.Task[None]] = set()
+
+    def review(self, run: Run) -> None:
+        self.stops.note_activity(run.id)
+        self.budgets.review(run)
+
+    def reconfigure(self, settings: CoreSettings) -> None:
+        self.budgets.configure(settings.budgets, settings.prices.assumed)
+        self.budgets.check_all()
+        self._send_policies()
+
+    async def run(self) -> None:
+        # Until the open trajectories have been taken up again, the ledger lacks their charges.
+        await self.ports.assembled()
+        for tick in count():
+            self.budgets.tick()
+            self.holds.expire()
+            if tick % 240 == 0:
+                self.budgets.ledger.forget_the_past(time.time())
+            await self._patiently(self.holds.save())
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        task = asyncio.create_task(self._patiently(work))
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+
+    async def _patiently(self, work: Coroutine[Any, Any, object]) -> None:
+        try:
+            await work
+        except (StoreError, TimeoutError) as fault:
+            log.warning("the store is not available to control: %s", fault)
+            await asyncio.sleep(2)
+
+    async def stop(self, trace_id: bytes, key: str, who: str, reason: str) -> Answer:
+        refusal = await self._check_key(key, who, trace_id.hex(), reason)
+        return refusal or await self.relay.stop(trace_id, who, reason or _NO_REASON, _OPERATOR)
+
+    async def stop_agent(
+        self, agent: str, environment: str | None, tenant: str | None, key: str, who: str, reason: str
+    ) -> tuple[Answer, dict[bytes, Answer]]:
+        if refusal := await self._check_key(key, who, f"agent {agent}", reason):
+            return refusal, {}
+        answers = await self.relay.stop_agent(agent, environment, tenant, who, reason or _NO_REASON, _OPERATOR)
+        await self.audit.note(who, "stop", f"agent {agent}", reason, answer := worst(answers.values()))
+        return answer, answers
+
+    async def _check_key(self, key: str, who: str, target: str, reason: str) -> Answer | None:
+        try:
+            if await self._key.accepts(key):
+                return None
+        except TooManyTries:
+            await self.audit.note_denial(who, "stop", target)
+            return Answer(Result.KEY_ERROR, detail="too many wrong keys; this one was not looked at")
+        await self.audit.note(who, "stop", target, reason, Result.KEY_ERROR)
+        return Answer(Result.KEY_ERROR)
+
+    async def block(
+        self,
+        kind: Kind,
+        subject: str,
+        where: tuple[str | None, str | None],
+        seconds: float | None,
+        who: str,
+        reason: str,
+    ) -> Hold:
+        reason, until = reason or f"this {kind} was blocked by an operator", seconds and time.time() + seconds
+        hold = Hold(
+            hold_id(_OPERATOR, kind, subject, where), kind, subject, "operator", reason, _OPERATOR, *where, until
+        )
+        self.holds.change([hold])
+        await self.audit.note(who, "block", f"{kind} {subject}", reason, "held")
+        await self.holds.save()
+        return hold
+
+    async def unblock(
+        self,
+        kind: Kind,
+        subject: str,
+        where: tuple[str | None, str | None],
+        seconds: float | None,
+        who: str,
+        reason: str,
+    ) -> list[Hold]:
+        lifted = self.holds.lift(kind, subject, *where)
+        if seconds:
+            its_id = hold_id("exemption", kind, subject, where)
+            self.holds.change(
+                [Hold(its_id, kind, subject, "exemption", reason, _OPERATOR, *where, time.time() + seconds)]
+            )
+        await self.audit.note(who, "unblock", f"{kind} {subject}", reason, "lifted" if lifted else Result.NO_TARGET)
+        await self.holds.save()
+        return lifted
+
+    def policy(self, sdk: Sdk) -> control_pb2.Policy:
+        budgets = [budget for budget in self.budgets.budgets if in_scope(budget, sdk.scope) and budget.action == "stop"]
+        policy = control_pb2.Policy(
+            budgeted_agents=[budget.agent for budget in budgets if budget.agent],
+            every_agent_budgeted=any(budget.agent is None for budget in budgets),
+            default_agent=self._settings.default_agent(sdk.service),
+        )
+        for hold in self.holds.in_force(sdk.scope):
+            seconds_left = max(hold.until - time.time(), 0.001) if hold.until else 0
+            policy.holds.add(
+                reason=hold.reason, code=hold.code, seconds_left=seconds_left, **{str(hold.kind): hold.subject}
+            )
+        return policy
+
+    def _send_policies(self) -> None:
+        for sdk in self.sdks.all:
+            sdk.send(control_pb2.ToSdk(policy=self.policy(sdk)))
+
+    def readings(self) -> Iterator[Reading]:
+        for can_cut in (True, False):
+            streams = sum(bool(sdk.hello.cannot_cut) != can_cut for sdk in self.sdks.all)
+            yield catalogue.SDK_STREAMS, (str(can_cut).lower(),), streams
+        for part in (self.stops, self.holds, self.budgets):
+            yield from part.readings()

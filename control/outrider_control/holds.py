@@ -1,0 +1,98 @@
+"""The holds in force. A change applies at once, and is then stored."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from hashlib import blake2b
+from typing import Literal
+
+from outrider_control.ports import Reading
+from outrider_core import catalogue
+from outrider_core.words import Scope
+from outrider_store.orders import Hold, Orders
+
+Kind = Literal["agent", "user"]
+
+
+def hold_id(*parts: object) -> str:
+    return blake2b(repr(parts).encode(), digest_size=12).hexdigest()
+
+
+class Holds:
+    def __init__(self, orders: Orders) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        self._orders = orders
+        self._all = {hold.id: hold for hold in orders.holds()}
+        self._unsaved: set[str] = set()
+        self._saving = asyncio.Lock()
+
+    def _current(self) -> list[Hold]:
+        now = time.time()
+        return [hold for hold in self._all.values() if hold.until is None or hold.until > now]
+
+    def get(self, its_id: str) -> Hold | None:
+        hold = self._all.get(its_id)
+        return hold if hold and (hold.until is None or hold.until > time.time()) else None
+
+    def listed(self) -> list[Hold]:
+        """With the exemptions."""
+        return [hold for hold in self._current() if not hold.lifted]
+
+    def in_force(self, scope: Scope) -> list[Hold]:
+        covering = [hold for hold in self.listed() if hold.covers(scope)]
+        exempt = {(hold.kind, hold.subject) for hold in covering if hold.source == "exemption"}
+        return [hold for hold in covering if hold.source == "operator" or (hold.kind, hold.subject) not in exempt]
+
+    def is_exempt(self, agent: str, environment: str | None, tenant: str | None) -> bool:
+        return any(
+            (hold.source, hold.kind, hold.subject) == ("exemption", "agent", agent)
+            and hold.environment in (None, environment)
+            and hold.tenant in (None, tenant)
+            for hold in self._current()
+        )
+
+    def change(self, put: Iterable[Hold] = (), remove: Iterable[str] = ()) -> None:
+        for its_id in remove:
+            if self._all.pop(its_id, None):
+                self._unsaved.add(its_id)
+        for hold in put:
+            self._all[hold.id] = hold
+            self._unsaved.add(hold.id)
+        if self._unsaved:
+            self.on_change()
+
+    def lift(self, kind: Kind, subject: str, environment: str | None, tenant: str | None) -> list[Hold]:
+        """Lifts that subject's holds, and returns them. None stands for every environment, or every tenant."""
+        lifted = [
+            hold
+            for hold in self.listed()
+            if (hold.kind, hold.subject) == (kind, subject)
+            and hold.source != "exemption"
+            and environment in (None, hold.environment)
+            and tenant in (None, hold.tenant)
+        ]
+        self.change(
+            [replace(hold, lifted=True) for hold in lifted if hold.source == "alert"], [hold.id for hold in lifted]
+        )
+        return lifted
+
+    def expire(self) -> None:
+        self.change(remove=self._all.keys() - {hold.id for hold in self._current()})
+
+    async def save(self) -> None:
+        """Raises StoreError. What was not saved goes with the next try."""
+        async with self._saving:
+            ids, self._unsaved = self._unsaved, set()
+            try:
+                if ids:
+                    holds = [self._all[its_id] for its_id in ids if its_id in self._all]
+                    await asyncio.to_thread(self._orders.replace_holds, ids, holds)
+            except BaseException:
+                self._unsaved |= ids
+                raise
+
+    def readings(self) -> Iterator[Reading]:
+        for hold in self.listed():
+            if hold.kind == "agent" and hold.source != "exemption":
+                yield catalogue.HOLDS, (hold.environment or "", hold.tenant or "", hold.subject, hold.source), 1

@@ -1,0 +1,148 @@
+"""What each agent has spent in the windows that budgets look at. It takes values and the time, and does no I/O."""
+
+from collections.abc import Iterable
+from datetime import UTC, date, datetime
+from typing import Any
+
+from outrider_core.assembly.settled import Call, Owner, Settled
+from outrider_core.settings import AssumedPrice
+from outrider_core.step import Step
+from outrider_store.spend import SLOT_SECONDS
+
+DAY = 86_400
+WINDOWS = ("usd_per_hour", "usd_per_day", "usd_per_month")
+_SLOTS_AN_HOUR = 3_600 // SLOT_SECONDS
+_SLOTS_A_DAY = DAY // SLOT_SECONDS
+_SLOT_NS = SLOT_SECONDS * 10**9
+_EPOCH = date(1970, 1, 1)
+
+# Environment, tenant and agent.
+Account = tuple[str, str, str]
+
+
+def first_slot_of_hour(now: float) -> int:
+    return int(now // SLOT_SECONDS) - _SLOTS_AN_HOUR + 1
+
+
+def days_of_month(now: float) -> tuple[int, int]:
+    """Its first day and the first of the next, in UTC."""
+    first = datetime.fromtimestamp(now, UTC).date().replace(day=1)
+    following = first.replace(year=first.year + first.month // 12, month=first.month % 12 + 1)
+    return (first - _EPOCH).days, (following - _EPOCH).days
+
+
+def charge_of(call: Call | Step, assumed: AssumedPrice) -> float:
+    """A call without a price is charged an assumed one, so that it cannot slip past a budget."""
+    if call.cost is not None:
+        return call.cost
+    if call.usage is None or call.usage.incomplete:
+        return assumed.call
+    return ((call.usage.input or 0) * assumed.input + (call.usage.output or 0) * assumed.output) / 1e6
+
+
+class Ledger:
+    def __init__(self, assumed: AssumedPrice) -> None:
+        self.assumed = assumed
+        self._by_slot: dict[Account, dict[int, float]] = {}
+        self._by_day: dict[Account, dict[int, float]] = {}
+        self._provisional: dict[bytes, list[tuple[Account, int, float]]] = {}
+
+    def restore(self, recent: Iterable[Any], daily: Iterable[dict[str, Any]]) -> None:
+        for slot, environment, tenant, agent, usd in recent:
+            self._by_slot.setdefault((environment, tenant, agent), {})[slot] = usd
+        for row in daily:
+            account = row["environment"], row["tenant"], row["agent_id"]
+            self._by_day.setdefault(account, {})[row["day"]] = row["cost_usd"] + row["assumed_usd"]
+
+    @property
+    def accounts(self) -> list[Account]:
+        return list(self._by_day.keys() | self._by_slot.keys())
+
+    @property
+    def has_provisional(self) -> bool:
+        return bool(self._provisional)
+
+    def charge_provisionally(self, trace_id: bytes, calls: list[Call], now: float) -> set[Account]:
+        """Replaces what this trace had been charged ahead of settling. Returns the accounts that it is charged to."""
+        before = self._provisional.pop(trace_id, [])
+        latest = int(now // SLOT_SECONDS)
+        after = [(call.owner[:3], min(call.end // _SLOT_NS, latest), charge_of(call, self.assumed)) for call in calls]
+        if after:
+            self._provisional[trace_id] = after
+        for sign, charges in ((-1, before), (1, after)):
+            for account, slot, usd in charges:
+                self._add(account, slot, sign * usd)
+        return {account for account, _, _ in set(after).difference(before)}
+
+    def settle(self, batch: Iterable[Settled], now: float) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
+        """Books final charges. Returns the daily and the recent rows to add to the store."""
+        latest, assumed = int(now // SLOT_SECONDS), self.assumed
+        daily: dict[tuple[int, Owner, str], list[Any]] = {}
+        by_slot: dict[tuple[int, Owner], float] = {}
+
+        def book(calls: Iterable[Call], user: str, sign: int) -> None:
+            for call in calls:
+                # A window goes by the call's own end, unless its sender's clock is ahead.
+                slot = call.end // _SLOT_NS
+                slot = slot if slot < latest else latest
+                row = daily.get(key := (slot // _SLOTS_A_DAY, call.owner, user)) or daily.setdefault(
+                    key, [0.0, 0.0, 0, 0, 0, 0]
+                )
+                row[2] += sign
+                if (usd := call.cost) is None:
+                    row[1] += sign * (usd := charge_of(call, assumed))
+                    row[3] += sign
+                else:
+                    row[0] += sign * usd
+                if usage := call.usage:
+                    row[4] += sign * (usage.input or 0)
+                    row[5] += sign * (usage.output or 0)
+                by_slot[slot, call.owner] = by_slot.get((slot, call.owner), 0.0) + sign * usd
+
+        for settled in batch:
+            book(settled.calls, settled.user, 1)
+            for call, agent in settled.moved or ():
+                book([call], settled.user, -1)
+                call.owner = (*call.owner[:2], agent, call.owner[3])
+                book([call], settled.user, 1)
+
+        recent: dict[tuple[int, str, str, str], float] = {}
+        for (slot, owner), usd in by_slot.items():
+            self._add(owner[:3], slot, usd)
+            if slot >= first_slot_of_hour(now):
+                recent[slot, *owner[:3]] = recent.get((slot, *owner[:3]), 0.0) + usd
+        return (
+            [(day, *owner, user, *amounts) for (day, owner, user), amounts in daily.items()],
+            [(*key, usd) for key, usd in recent.items()],
+        )
+
+    def _add(self, account: Account, slot: int, usd: float) -> None:
+        for table, key in ((self._by_slot, slot), (self._by_day, slot // _SLOTS_A_DAY)):
+            amounts = table.setdefault(account, {})
+            amounts[key] = amounts.get(key, 0.0) + usd
+
+    def spent(self, account: Account, window: str, now: float) -> float:
+        if window == "usd_per_hour":
+            amounts, first = self._by_slot.get(account, {}), first_slot_of_hour(now)
+        else:
+            amounts = self._by_day.get(account, {})
+            first = int(now // DAY) if window == "usd_per_day" else days_of_month(now)[0]
+        return round(sum(usd for key, usd in amounts.items() if key >= first), 12) + 0.0
+
+    def allows_again_at(self, account: Account, window: str, limit: float, now: float) -> float:
+        """When the window falls below the limit, if nothing more is spent."""
+        if window != "usd_per_hour":
+            return DAY * (now // DAY + 1 if window == "usd_per_day" else days_of_month(now)[1])
+        left, first = self.spent(account, window, now), first_slot_of_hour(now)
+        for slot, usd in sorted(self._by_slot.get(account, {}).items()):
+            left -= usd if slot >= first else 0
+            if round(left, 12) < limit:
+                return (slot + _SLOTS_AN_HOUR) * SLOT_SECONDS
+        return now + 3_600
+
+    def forget_the_past(self, now: float) -> None:
+        for table, first in ((self._by_slot, first_slot_of_hour(now)), (self._by_day, days_of_month(now)[0])):
+            for account, amounts in list(table.items()):
+                table[account] = {key: usd for key, usd in amounts.items() if key >= first}
+                if not table[account]:
+                    del table[account]

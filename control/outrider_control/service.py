@@ -1,0 +1,132 @@
+"""The gRPC service of control.proto, with health and reflection."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from outrider._internal.protocol.control_pb2 import DESCRIPTOR, FromSdk, StopReply, StopRequest, ToSdk
+from outrider_access.grpc_access import denial_code, headers_of, new_server
+from outrider_access.guard import Denied, Guard, Role
+from outrider_access.listeners import Address
+from outrider_access.settings import TlsSettings
+from outrider_control.control import Control
+from outrider_control.sdks import Sdk
+from outrider_core import catalogue
+from outrider_core.dialects.values import as_name
+
+_SERVICE = DESCRIPTOR.services_by_name["Control"].full_name
+_OPTIONS = {
+    "grpc.max_receive_message_length": 16 * 2**20,
+    # A host that vanished must not vouch for its runs for ever.
+    "grpc.keepalive_time_ms": 30_000,
+    "grpc.keepalive_timeout_ms": 30_000,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.http2.min_ping_interval_without_data_ms": 1_000,
+}
+_MOST_QUEUED_SPANS = 256
+_VERDICT_SECONDS = 1
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class ControlService:
+    def __init__(self, control: Control, guard: Guard, address: Address) -> None:
+        self._control = control
+        self._guard = guard
+        self._address = address
+
+    def server(self, tls: TlsSettings | None) -> grpc.aio.Server:
+        server = new_server(self._address, "--control", tls, _OPTIONS)
+        methods: dict[str, Any] = {
+            "Connect": grpc.stream_stream_rpc_method_handler(
+                self._connect, FromSdk.FromString, ToSdk.SerializeToString
+            ),
+            "Stop": grpc.unary_unary_rpc_method_handler(
+                self._stop, StopRequest.FromString, StopReply.SerializeToString
+            ),
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, methods)])
+        checks: Any = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        return server
+
+    async def _stop(self, request: StopRequest, context: _Context) -> StopReply:
+        headers = headers_of(context)
+        who = f"{as_name(headers.get('x-outrider-user')) or 'operator'} at {context.peer()}"
+        try:
+            self._guard.require(Role.OPERATOR, headers, self._address)
+        except Denied as denied:
+            await self._control.audit.note_denial(context.peer(), "stop", request.trajectory_id[:32])
+            await context.abort(denial_code(denied), str(denied))
+        if not re.fullmatch(r"[0-9a-fA-F]{1,32}", request.trajectory_id):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "trajectory_id must be 32 hex digits")
+        trace_id = bytes.fromhex(request.trajectory_id.rjust(32, "0"))
+        answer = await self._control.stop(trace_id, request.key, who, as_name(request.reason))
+        return StopReply(result=answer.result, apps=answer.apps)
+
+    async def _connect(self, messages: AsyncIterator[FromSdk], context: _Context) -> None:
+        headers, control = headers_of(context), self._control
+        try:
+            self._guard.require(Role.INGEST, headers, self._address)
+        except Denied as denied:
+            await context.abort(denial_code(denied), str(denied))
+        messages = aiter(messages)
+        if (first := await anext(messages, None)) is None:
+            return
+        sdk = Sdk(first.hello, headers.get("x-scope-orgid", ""))
+        control.sdks.all.add(sdk)
+        sdk.send(ToSdk(stops=control.stops.as_orders(), policy=control.policy(sdk)))
+        # Spans wait for the disk. Acknowledgements must not wait behind them.
+        spans: asyncio.Queue[FromSdk | None] = asyncio.Queue(_MOST_QUEUED_SPANS)
+        helpers = [
+            asyncio.create_task(self._read(sdk, first, messages, spans)),
+            asyncio.create_task(self._take_spans(sdk, spans)),
+        ]
+        try:
+            while (message := await sdk.outbox.get()) is not None:
+                await context.write(message)
+        finally:
+            control.sdks.remove(sdk)
+            for helper in helpers:
+                helper.cancel()
+
+    async def _read(
+        self, sdk: Sdk, first: FromSdk, messages: AsyncIterator[FromSdk], spans: asyncio.Queue[FromSdk | None]
+    ) -> None:
+        control, message = self._control, first
+        try:
+            while True:
+                if message.HasField("hello") and message.hello != sdk.hello:
+                    sdk.hello = message.hello
+                    sdk.send(ToSdk(policy=control.policy(sdk)))
+                control.sdks.join(sdk, message.joined)
+                control.sdks.leave(sdk, message.left)
+                for ack in message.acks:
+                    sdk.take_ack(ack)
+                if message.missed_verdicts:
+                    control.ports.count(catalogue.MISSED_VERDICTS, (), message.missed_verdicts)
+                if message.spans or message.check:
+                    await spans.put(message)
+                message = await anext(messages)
+        except (StopAsyncIteration, grpc.aio.BaseError):
+            await spans.put(None)
+
+    async def _take_spans(self, sdk: Sdk, queue: asyncio.Queue[FromSdk | None]) -> None:
+        ports = self._control.ports
+        while True:
+            waiting = [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
+            messages = [message for message in waiting if message]
+            await asyncio.gather(*(ports.append(message.spans, sdk.tenant) for message in messages))
+            if checks := [message.check for message in messages if message.check]:
+                await asyncio.wait([assembled := asyncio.ensure_future(ports.assembled())], timeout=_VERDICT_SECONDS)
+                assembled.cancel()
+                for check in checks:
+                    sdk.send(ToSdk(verdict=check))
+            if waiting[-1] is None:
+                sdk.outbox.put_nowait(None)
+                return

@@ -1,0 +1,98 @@
+"""Stops, holds and the audit log."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
+from typing import Literal
+
+from sqlalchemy import delete, insert, select, update
+
+from outrider_core.words import Scope
+from outrider_store.database import Database, with_rows
+from outrider_store.tables import audit, holds, stops
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    trace_id: bytes
+    who: str
+    reason: str
+    code: str  # `operator`, `alert`, or the budget limit that was crossed
+    ordered_at: float
+    result: str = "unconfirmed"
+    acknowledged_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    id: str
+    kind: Literal["agent", "user"]
+    subject: str
+    # `exemption` is no hold: it keeps the automatic ones off.
+    source: Literal["operator", "alert", "budget", "exemption"]
+    reason: str
+    code: str
+    environment: str | None = None  # None: every one
+    tenant: str | None = None
+    until: float | None = None
+    episode: str = ""  # when its alert began to fire
+    lifted: bool = False  # by an operator; kept so that a repeat of its alert does not bring it back
+
+    def covers(self, scope: Scope) -> bool:
+        return self.environment in (None, scope[0]) and self.tenant in (None, scope[1])
+
+
+@dataclass(frozen=True, slots=True)
+class AuditEntry:
+    time: float
+    who: str
+    action: str
+    target: str
+    reason: str
+    result: str
+
+
+class Orders:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def save_stop(self, stop: Stop) -> None:
+        """The first order and the first acknowledgement stand. The result is the latest."""
+        names = [field.name for field in fields(Stop)]
+        statement = f"INSERT INTO stops ({', '.join(names)}) VALUES {{rows}} ON CONFLICT (trace_id) DO UPDATE SET "
+        with self._database.writing() as connection:
+            with_rows(connection, statement + "result = excluded.result", [[getattr(stop, name) for name in names]])
+            unacknowledged = stops.c.trace_id == stop.trace_id, stops.c.acknowledged_at.is_(None)
+            connection.execute(update(stops).where(*unacknowledged).values(acknowledged_at=stop.acknowledged_at))
+
+    def stop(self, trace_id: bytes) -> Stop | None:
+        with self._database.reading() as connection:
+            row = connection.execute(select(stops).where(stops.c.trace_id == trace_id)).first()
+        return Stop(**row._asdict()) if row else None
+
+    def latest_stops(self, most: int) -> list[Stop]:
+        """Oldest first."""
+        with self._database.reading() as connection:
+            rows = connection.execute(select(stops).order_by(stops.c.ordered_at.desc()).limit(most)).all()
+        return [Stop(**row._asdict()) for row in reversed(rows)]
+
+    def holds(self) -> list[Hold]:
+        with self._database.reading() as connection:
+            return [Hold(**row._asdict()) for row in connection.execute(select(holds))]
+
+    def replace_holds(self, ids: Iterable[str], by: Iterable[Hold]) -> None:
+        with self._database.writing() as connection:
+            connection.execute(delete(holds).where(holds.c.id.in_(ids)))
+            for hold in by:
+                connection.execute(insert(holds).values(asdict(hold)))
+
+    def note(self, entry: AuditEntry) -> None:
+        with self._database.writing() as connection:
+            connection.execute(insert(audit).values(asdict(entry)))
+
+    def audit(self, limit: int, target: str | None = None) -> list[AuditEntry]:
+        """Newest first."""
+        query = select(*(audit.c[field.name] for field in fields(AuditEntry))).order_by(audit.c.number.desc())
+        if target is not None:
+            query = query.where(audit.c.target == target)
+        with self._database.reading() as connection:
+            return [AuditEntry(*row) for row in connection.execute(query.limit(limit))]

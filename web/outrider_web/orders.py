@@ -1,0 +1,176 @@
+"""Stops, resumes, holds, the alert webhook and the gate."""
+
+import asyncio
+from dataclasses import asdict
+from typing import Annotated, Any, Self, TypeVar
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from outrider_access.guard import Denied, Role
+from outrider_control import gate
+from outrider_control.alerts import Webhook
+from outrider_control.control import Control
+from outrider_control.holds import Kind
+from outrider_control.results import Answer
+from outrider_core.dialects.values import as_name
+from outrider_core.view import timestamp
+from outrider_store.orders import Hold
+from outrider_store.store import Store
+from outrider_web.common import Json, TraceId, needs
+
+Body = TypeVar("Body", bound=BaseModel)
+_LARGEST_BODY = 4 * 2**20
+Name = Annotated[str, Field(max_length=256, pattern=r"^[^\x00]*$")]
+
+
+class StopBody(BaseModel):
+    key: str = ""
+    reason: Name = ""
+
+
+class ResumeBody(BaseModel):
+    note: Annotated[str, Field(max_length=64_000)] = ""
+
+
+class _Scoped(BaseModel):
+    # A misspelt scope would otherwise widen the order to every scope.
+    model_config = ConfigDict(extra="forbid")
+
+    environment: Name | None = None
+    tenant: Name | None = None
+    reason: Name = ""
+
+
+class StopAgentBody(_Scoped):
+    agent: Name
+    key: str = ""
+
+
+class HoldBody(_Scoped):
+    agent: Name | None = None
+    user: Name | None = None
+    seconds: Annotated[float, Field(gt=0, le=10 * 365 * 86_400)] | None = None
+
+    @model_validator(mode="after")
+    def _one_subject(self) -> Self:
+        if bool(self.agent) == bool(self.user):
+            raise ValueError("give either agent or user")
+        return self
+
+    def order(self) -> tuple[Kind, str, tuple[str | None, str | None], float | None]:
+        kind: Kind = "agent" if self.agent else "user"
+        return kind, self.agent or self.user or "", (self.environment, self.tenant), self.seconds
+
+
+async def _read(request: Request, shape: type[Body]) -> Body:
+    """Not left to FastAPI, which reads a body of any size before it checks the token."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_BODY:
+            raise HTTPException(413, f"the body is larger than {_LARGEST_BODY} bytes")
+    try:
+        return shape.model_validate_json(body or b"{}")
+    except ValidationError as error:
+        raise RequestValidationError(
+            [fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()[:5]]
+        ) from None
+
+
+def _answer(answer: Answer, **more: object) -> Response:
+    return Json(
+        {"result": answer.result, "apps": answer.apps} | ({"detail": answer.detail} if answer.detail else {}) | more
+    )
+
+
+def _hold(hold: Hold) -> dict[str, Any]:
+    shown = {name: getattr(hold, name) for name in ("source", "reason", "code", "environment", "tenant")}
+    return {hold.kind: hold.subject, **shown, "until": hold.until and timestamp(int(hold.until * 1e9))}
+
+
+def routes(control: Control, store: Store) -> APIRouter:
+    router = APIRouter(prefix="/api")
+
+    def operator(action: str) -> Any:
+        async def who(request: Request) -> str:
+            address = request.client.host if request.client else "an unknown address"
+            try:
+                request.app.state.guard.require(Role.OPERATOR, request.headers, request.app.state.address)
+            except Denied:
+                await control.audit.note_denial(address, action, request.path_params.get("id", request.url.path))
+                raise
+            # The token is shared, so the name is only the caller's word.
+            return f"{as_name(request.headers.get('x-outrider-user')) or 'operator'} at {address}"
+
+        return Depends(who)
+
+    @router.post("/trajectories/{id}/stop")
+    async def stop(who: Annotated[str, operator("stop")], trace_id: TraceId, request: Request) -> Response:
+        body = await _read(request, StopBody)
+        return _answer(await control.stop(trace_id, body.key, who, body.reason))
+
+    @router.post("/trajectories/{id}/resume")
+    async def resume(who: Annotated[str, operator("resume")], trace_id: TraceId, request: Request) -> Response:
+        return _answer(await control.relay.resume(trace_id, who, (await _read(request, ResumeBody)).note))
+
+    @router.post("/agents/stop")
+    async def stop_agent(who: Annotated[str, operator("stop")], request: Request) -> Response:
+        body = await _read(request, StopAgentBody)
+        answer, each = await control.stop_agent(body.agent, body.environment, body.tenant, body.key, who, body.reason)
+        return _answer(answer, trajectories={trace_id.hex(): one.result for trace_id, one in each.items()})
+
+    @router.post("/holds")
+    async def block(who: Annotated[str, operator("block")], request: Request) -> Response:
+        body = await _read(request, HoldBody)
+        return Json({"holds": [_hold(await control.block(*body.order(), who, body.reason))]})
+
+    @router.post("/holds/lift")
+    async def unblock(who: Annotated[str, operator("unblock")], request: Request) -> Response:
+        body = await _read(request, HoldBody)
+        return Json({"holds": [_hold(hold) for hold in await control.unblock(*body.order(), who, body.reason)]})
+
+    @router.get("/holds", dependencies=[needs(Role.VIEWER)])
+    async def holds() -> Response:
+        return Json({"holds": [_hold(hold) for hold in control.holds.listed()]})
+
+    @router.get("/audit", dependencies=[needs(Role.VIEWER)])
+    async def audit(
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 200, target: Annotated[Name | None, Query()] = None
+    ) -> Response:
+        entries = await asyncio.to_thread(store.orders.audit, limit, target)
+        return Json({"entries": [asdict(entry) | {"time": timestamp(int(entry.time * 1e9))} for entry in entries]})
+
+    @router.get("/sdks", dependencies=[needs(Role.VIEWER)])
+    async def sdks() -> Response:
+        connected = [
+            {
+                "service": sdk.service,
+                "environment": sdk.scope[0],
+                "tenant": sdk.tenant,
+                "process": sdk.hello.process,
+                "sdk_version": sdk.hello.sdk_version,
+                "cannot_cut": list(sdk.hello.cannot_cut),
+                "open_trajectories": len(sdk.traces),
+            }
+            for sdk in control.sdks.all
+        ]
+        return Json({"sdks": sorted(connected, key=str)})
+
+    @router.post("/alerts", dependencies=[needs(Role.WEBHOOK)])
+    async def alerts(request: Request) -> Response:
+        return Json({"results": await control.alerts.receive(await _read(request, Webhook))})
+
+    @router.get("/gate", dependencies=[needs(Role.INGEST)])
+    async def ask_gate(request: Request, environment: str = "") -> Response:
+        headers = {**request.headers, "baggage": ",".join(request.headers.getlist("baggage"))}
+        refusal = gate.refusal(headers, environment, control.stops, control.holds)
+        if refusal is None:
+            return Response(status_code=204)
+        # A proxy such as nginx passes on headers, but not the body.
+        why = {"X-Outrider-Reason": quote(refusal.reason, safe=" $():,'"), "X-Outrider-Code": refusal.code}
+        return Json({"reason": refusal.reason, "code": refusal.code}, 403, why)
+
+    return router

@@ -1,0 +1,56 @@
+"""What was spent, and whether each link of the set-up works."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Response
+
+from outrider_access.guard import Role
+from outrider_store.store import Store
+from outrider_web.common import Json, Text, needs
+
+_EPOCH = date(1970, 1, 1)
+_COLUMNS = {
+    "day": "day",
+    "agent": "agent_id",
+    "model": "model",
+    "user": "user_id",
+    "environment": "environment",
+    "tenant": "tenant",
+}
+
+
+def routes(store: Store, diagnose: Callable[[], Awaitable[list[Any]]]) -> APIRouter:
+    router = APIRouter(prefix="/api", dependencies=[needs(Role.VIEWER)])
+
+    @router.get("/cost")
+    def cost(
+        by: str = "day",
+        since: date | None = None,
+        until: date | None = None,
+        agent_id: Text = None,
+        environment: Text = None,
+        tenant: Text = None,
+    ) -> Response:
+        words = [word.strip() for word in by.split(",")]
+        if not _COLUMNS.keys() >= set(words):
+            raise HTTPException(400, f"by must be one or more of {', '.join(_COLUMNS)}")
+        columns = list(dict.fromkeys(_COLUMNS[word] for word in words))
+        first, last = (since or _EPOCH) - _EPOCH, (until or datetime.now(UTC).date()) - _EPOCH
+        rows = store.spend.report(
+            columns, first.days, last.days, agent_id=agent_id, environment=environment, tenant=tenant
+        )
+        for row in rows:
+            del row["assumed_usd"]
+            unknown = row["unpriced_calls"] and round(row["cost_usd"], 12) == 0
+            row["cost_usd"] = None if unknown else round(row["cost_usd"], 12) + 0.0
+            if "day" in row:
+                row["day"] = (_EPOCH + timedelta(row["day"])).isoformat()
+        return Json({"rows": sorted(rows, key=lambda row: (row.get("day", ""), -(row["cost_usd"] or 0)))})
+
+    @router.get("/doctor")
+    async def doctor() -> Response:
+        return Json({"checks": await diagnose()})
+
+    return router
