@@ -69,6 +69,7 @@ LATENCY = _histogram(
 )
 COST = _counter("agent_cost_usd_total", "Cost of the priced model calls, in US dollars.", "agent_id", "model")
 ACTIVE = _gauge("agent_trajectories_active", "Trajectories that are running or waiting.", "grade")
+LOOPING = _gauge("agent_trajectories_looping", "Active trajectories that have gone into a loop.", "agent_id")
 TRAJECTORIES = _counter("agent_trajectories_total", "Trajectories that ended.", "agent_id", "grade", "status")
 SESSIONS = _counter("agent_sessions_total", "Sessions begun. One that was idle for 30 minutes counts anew.", "agent_id")
 LLM_CALLS = _counter(

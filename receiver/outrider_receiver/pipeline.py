@@ -247,11 +247,13 @@ class Pipeline:
 
     def _readings(self) -> Iterator[Reading]:
         yield catalogue.ASSEMBLY_LAG, (), max(time.time() - self._unsaved_since, 0) if self._unsaved_since else 0
-        active = self.assembler.active
-        for scope in {scope for scope, _ in active} or [("", "")]:
-            for grade in Grade:
-                labels = self._counters.fold(catalogue.ACTIVE, (*scope, str(grade)))
-                yield catalogue.ACTIVE, labels, active.get((scope, grade), 0)
+        active, fold = self.assembler.active, self._counters.fold
+        for scope in {scope for scope, _, _ in active} or [("", "")]:
+            yield from ((catalogue.ACTIVE, fold(catalogue.ACTIVE, (*scope, str(grade))), 0) for grade in Grade)
+        for (scope, grade, looping_agent), count in active.items():
+            yield catalogue.ACTIVE, fold(catalogue.ACTIVE, (*scope, str(grade))), count
+            if looping_agent:
+                yield catalogue.LOOPING, fold(catalogue.LOOPING, (*scope, looping_agent)), count
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

@@ -60,3 +60,14 @@ def test_endless_label_sets_fold_but_a_budgeted_agent_keeps_its_name(rig):
     assert (metrics.total("agent_tool_calls_total"), metrics.cost) == (1100 * 12 + 1, approx(1101 * CHAT_USD))
     assert metrics.total("agent_cost_usd_total", agent_id="budgeted") == CHAT_USD
     assert metrics.total("agent_tool_calls_total", agent_id="budgeted") == 1
+
+
+def test_the_gauges_follow_a_run_that_loops(sidecar):
+    root = agent()
+    sidecar.send(request(*(tool(root, arguments="same", attrs={"gen_ai.agent.name": "support"}) for _ in range(5))))
+    eventually(lambda: sidecar.metrics.by("agent_trajectories_looping", "agent_id") == {"support": 1})
+    assert sidecar.metrics.by("agent_trajectories_active", "grade") == {"unknown": 1}
+    sidecar.send(request(root)).when(root.trace_id, "completed")
+    assert (
+        sidecar.metrics.total("agent_trajectories_looping") == sidecar.metrics.total("agent_trajectories_active") == 0
+    )

@@ -20,10 +20,10 @@ from outrider_core.assembly.lone_calls import LoneCalls, Twin
 from outrider_core.assembly.run import Marks, Run
 from outrider_core.assembly.sealed import Sealed, seal
 from outrider_core.assembly.strays import Strays
-from outrider_core.assembly.summary import SessionKey, Summary
+from outrider_core.assembly.summary import Activity, SessionKey, Summary
 from outrider_core.settings import CoreSettings
 from outrider_core.step import NODE, WAIT, Kind, Step, pack_steps, unpack_steps
-from outrider_core.words import ACTIVE, Grade, Scope
+from outrider_core.words import ACTIVE
 
 # Past this many unpacked spans, trajectories are packed between uses.
 _UNPACKED_SPANS = 30_000
@@ -39,7 +39,7 @@ class Assembler:
         self.baselines = baselines
         self.runs: dict[bytes, Run] = {}
         self.sealed: dict[bytes, Sealed] = {}
-        self.active: dict[tuple[Scope, Grade], int] = defaultdict(int)
+        self.active: dict[Activity, int] = defaultdict(int)
         # Called as soon as a run has new steps, long before they are settled.
         self.on_change: Callable[[Run], None] | None = None
         self._vouched = vouched
@@ -243,7 +243,7 @@ class Assembler:
             self._unpacked[run.id] = size
 
     def _track(self, run: Run, summary: Summary) -> None:
-        active_as = (summary.scope, summary.grade) if summary.status in ACTIVE and not summary.absorbed else None
+        active_as = summary.activity
         if active_as != run.active_as:
             if run.active_as:
                 self.active[run.active_as] -= 1

@@ -6,11 +6,11 @@ import msgspec
 
 from outrider_core.assembly.owners import Owners
 from outrider_core.assembly.settled import Call, Invocation, Settled
-from outrider_core.assembly.summary import Summary
+from outrider_core.assembly.summary import Activity, Summary
 from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.settings import CoreSettings
 from outrider_core.step import AGENT, ECHO, ERROR, MODEL, TOOL, WRAPPER, Step, pack_steps, unpack_steps
-from outrider_core.words import ACTIVE, GRADE_RANK, RUNNING, WAITING, Grade, Scope, Status
+from outrider_core.words import ACTIVE, GRADE_RANK, RUNNING, WAITING, Grade, Status
 
 # Seconds. The first is the default flush interval of OpenTelemetry's exporters.
 QUIET = 5
@@ -60,7 +60,7 @@ class Run:
         self.version = version  # of its row in the store
         self.due = inf  # when `settle` may next have something to do
         self.unsaved: list[Step] = []
-        self.active_as: tuple[Scope, Grade] | None = None
+        self.active_as: Activity | None = None
         self._trajectory: Trajectory | None = Trajectory(trace_id)
         if steps:
             self._trajectory.add(steps)

@@ -8,9 +8,8 @@ import msgspec
 
 from outrider_core.assembly.run import QUIET, Marks, Run
 from outrider_core.assembly.settled import Settled
-from outrider_core.assembly.summary import Summary
+from outrider_core.assembly.summary import Activity, Summary
 from outrider_core.settings import CoreSettings
-from outrider_core.words import Grade, Scope
 
 
 class Finale(msgspec.Struct, array_like=True, gc=False):
@@ -29,7 +28,7 @@ class Sealed(msgspec.Struct, gc=False):
     id: bytes
     version: int
     due: float
-    active_as: tuple[Scope, Grade] | None
+    active_as: Activity | None
     packed_marks: bytes  # as they are until the ending
     packed_finale: bytes
 

@@ -2,10 +2,13 @@
 
 import msgspec
 
-from outrider_core.words import Anomaly, Grade, Scope, Status
+from outrider_core.words import ACTIVE, Anomaly, Grade, Scope, Status
 
 # A session's id and scope.
 SessionKey = tuple[str, str, str]
+# An active trajectory as the gauges count it: its scope, its grade, and its agent if it loops.
+Activity = tuple[Scope, Grade, str]
+_LOOP = Anomaly.LOOP
 _ANOMALOUS = (Status.FAILED, Status.STOPPED)
 _IN_ORDER = tuple(Anomaly)
 
@@ -55,6 +58,12 @@ class Summary(msgspec.Struct, array_like=True, gc=False):
     @property
     def anomaly_list(self) -> list[str]:
         return self.anomalies.split(",") if self.anomalies else []
+
+    @property
+    def activity(self) -> Activity | None:
+        if self.status not in ACTIVE or self.absorbed:
+            return None
+        return (self.environment, self.tenant), self.grade, self.agent_id if _LOOP in self.anomalies else ""
 
     def flag(self, *anomalies: str) -> None:
         found = {*self.anomaly_list, *anomalies}
