@@ -85,16 +85,14 @@ class Budgets:
         now = time.time()
         daily, recent = self.ledger.settle(changes.settled, now)
         if self.budgets or self.ledger.has_provisional:
-            for settled in changes.settled:
-                run = changes.unsettled.get(settled.trace_id)
-                self.ledger.charge_provisionally(
-                    settled.trace_id, run.unsettled_calls(self._settings) if run else [], now
-                )
+            for trace_id in (one for settled in changes.settled for one in settled.settled_traces()):
+                run = changes.unsettled.get(trace_id)
+                self.ledger.charge_provisionally(trace_id, run.unsettled_calls(self._settings) if run else [], now)
                 if run is None:
-                    self._crossed_runs.pop(settled.trace_id, None)
+                    self._crossed_runs.pop(trace_id, None)
                 if run is None or run.marks.status is not RUNNING:
-                    self._timed.pop(settled.trace_id, None)
-            for account in {call.owner[:3] for settled in changes.settled for call, _ in settled.moved or ()}:
+                    self._timed.pop(trace_id, None)
+            for account in {call.owner[:3] for settled in changes.settled for call, _, _ in settled.moved}:
                 self._check_windows(account, now)
         return partial(add_spend, daily=daily, recent=recent) if daily else None
 

@@ -1,10 +1,11 @@
 """What each agent has spent in the windows that budgets look at. It takes values and the time, and does no I/O."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
 from typing import Any
 
-from outrider_core.assembly.settled import Call, Owner, Settled
+from outrider_core.assembly.settled import NO_USAGE, Call, Owner, Settled
 from outrider_core.settings import AssumedPrice
 from outrider_core.step import Step
 from outrider_store.spend import SLOT_SECONDS
@@ -18,6 +19,8 @@ _EPOCH = date(1970, 1, 1)
 
 # Environment, tenant and agent.
 Account = tuple[str, str, str]
+# By owner, then by day and user: the amounts of a row of daily spend.
+_Daily = dict[Owner, dict[tuple[int, str], list[Any]]]
 
 
 def first_slot_of_hour(now: float) -> int:
@@ -37,7 +40,11 @@ def charge_of(call: Call | Step, assumed: AssumedPrice) -> float:
         return call.cost
     if call.usage is None or call.usage.incomplete:
         return assumed.call
-    return ((call.usage.input or 0) * assumed.input + (call.usage.output or 0) * assumed.output) / 1e6
+    return _assumed_usd(call.usage.input or 0, call.usage.output or 0, assumed)
+
+
+def _assumed_usd(tokens_in: int, tokens_out: int, assumed: AssumedPrice) -> float:
+    return (tokens_in * assumed.input + tokens_out * assumed.output) / 1e6
 
 
 class Ledger:
@@ -76,35 +83,17 @@ class Ledger:
 
     def settle(self, batch: Iterable[Settled], now: float) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
         """Books final charges. Returns the daily and the recent rows to add to the store."""
-        latest, assumed = int(now // SLOT_SECONDS), self.assumed
-        daily: dict[tuple[int, Owner, str], list[Any]] = {}
+        daily: _Daily = {}
         by_slot: dict[tuple[int, Owner], float] = {}
-
-        def book(calls: Iterable[Call], user: str, sign: int) -> None:
-            for call in calls:
-                # A window goes by the call's own end, unless its sender's clock is ahead.
-                slot = call.end // _SLOT_NS
-                slot = slot if slot < latest else latest
-                row = daily.get(key := (slot // _SLOTS_A_DAY, call.owner, user)) or daily.setdefault(
-                    key, [0.0, 0.0, 0, 0, 0, 0]
-                )
-                row[2] += sign
-                if (usd := call.cost) is None:
-                    row[1] += sign * (usd := charge_of(call, assumed))
-                    row[3] += sign
-                else:
-                    row[0] += sign * usd
-                if usage := call.usage:
-                    row[4] += sign * (usage.input or 0)
-                    row[5] += sign * (usage.output or 0)
-                by_slot[slot, call.owner] = by_slot.get((slot, call.owner), 0.0) + sign * usd
-
         for settled in batch:
-            book(settled.calls, settled.user, 1)
-            for call, agent in settled.moved or ():
-                book([call], settled.user, -1)
+            self._book(settled, 1, now, daily, by_slot)
+            wrong, right = Settled(), Settled()
+            for call, agent, user in settled.moved:
+                wrong.add_call(wrong.take_ticket(b"", user), call.owner, call)
                 call.owner = (*call.owner[:2], agent, call.owner[3])
-                book([call], settled.user, 1)
+                right.add_call(right.take_ticket(b"", user), call.owner, call)
+            self._book(wrong, -1, now, daily, by_slot)
+            self._book(right, 1, now, daily, by_slot)
 
         recent: dict[tuple[int, str, str, str], float] = {}
         for (slot, owner), usd in by_slot.items():
@@ -112,9 +101,36 @@ class Ledger:
             if slot >= first_slot_of_hour(now):
                 recent[slot, *owner[:3]] = recent.get((slot, *owner[:3]), 0.0) + usd
         return (
-            [(day, *owner, user, *amounts) for (day, owner, user), amounts in daily.items()],
+            [(day, *owner, user, *amounts) for owner, its in daily.items() for (day, user), amounts in its.items()],
             [(*key, usd) for key, usd in recent.items()],
         )
+
+    def _book(
+        self, settled: Settled, sign: int, now: float, daily: _Daily, by_slot: dict[tuple[int, Owner], float]
+    ) -> None:
+        users, assumed = settled.users, self.assumed
+        for owner, calls in settled.calls():
+            days, slots = daily.setdefault(owner, {}), defaultdict[int, float](float)
+            for ticket, tokens_in, tokens_out, usd, end in zip(
+                calls.tickets, calls.inputs, calls.outputs, calls.costs, calls.ends, strict=True
+            ):
+                # A window goes by the call's own end, unless its sender's clock is ahead.
+                slot = int(end / _SLOT_NS if end < now * 1e9 else now / SLOT_SECONDS)
+                if (row := days.get(key := (slot // _SLOTS_A_DAY, users[int(ticket)]))) is None:
+                    row = days[key] = [0.0, 0.0, 0, 0, 0, 0]
+                tokens_in, tokens_out = int(tokens_in) if tokens_in > 0 else 0, int(tokens_out) if tokens_out > 0 else 0
+                if usd >= 0:
+                    row[0] += sign * usd
+                else:
+                    usd = assumed.call if usd == NO_USAGE else _assumed_usd(tokens_in, tokens_out, assumed)
+                    row[1] += sign * usd
+                    row[3] += sign
+                row[2] += sign
+                row[4] += sign * tokens_in
+                row[5] += sign * tokens_out
+                slots[slot] += usd
+            for slot, usd in slots.items():
+                by_slot[slot, owner] = by_slot.get((slot, owner), 0.0) + sign * usd
 
     def _add(self, account: Account, slot: int, usd: float) -> None:
         for table, key in ((self._by_slot, slot), (self._by_day, slot // _SLOTS_A_DAY)):

@@ -222,7 +222,7 @@ class Pipeline:
         whole = self._changes_since_whole > 6 * (len(runs) + len(sealed) + self._counters.size) + 100
         marks, counters = changes.marks, self._counters.unsaved(whole)
         if whole:
-            marks = {one.id: one.packed_marks for one in sealed.values()}
+            marks = {trace_id: one.packed_marks for trace_id, one in sealed.items()}
             marks |= {run.id: run.marks for run in runs.values()}
         self._changes_since_whole = 0 if whole else self._changes_since_whole + len(marks) + len(counters) + 1
         self._checkpoint += 1

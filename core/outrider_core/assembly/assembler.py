@@ -18,17 +18,18 @@ from outrider_core.assembly.endings import Ending, Session, judge
 from outrider_core.assembly.interrupts import Interrupts
 from outrider_core.assembly.lone_calls import LoneCalls, Twin
 from outrider_core.assembly.run import Marks, Run
-from outrider_core.assembly.sealed import Sealed, seal
+from outrider_core.assembly.sealed import COHORT_SECONDS, Cohort, Sealed
 from outrider_core.assembly.strays import Strays
 from outrider_core.assembly.summary import Activity, SessionKey, Summary
 from outrider_core.settings import CoreSettings
-from outrider_core.step import NODE, WAIT, Kind, Step, pack_steps, unpack_steps
+from outrider_core.step import MODEL, NODE, WAIT, Kind, Step, pack_steps, unpack_steps
 from outrider_core.words import ACTIVE
 
 # Past this many unpacked spans, trajectories are packed between uses.
 _UNPACKED_SPANS = 30_000
 # A longer trajectory is neither packed nor sealed: undoing that for each new span would cost too much.
 _SHORT = 200
+_COHORT = 4_000
 _SLICE = 32
 
 
@@ -50,7 +51,7 @@ class Assembler:
         self._twins: list[Twin] = []
         self._changed: dict[bytes, Run] = {}
         self._timers: list[tuple[float, bytes]] = []
-        self._sealed_by_due: deque[Sealed] = deque()
+        self._cohorts: deque[Cohort] = deque()
         self._unpacked: dict[bytes, int] = {}
         self._unpacked_spans = 0
         self._changes = Changes()
@@ -91,7 +92,7 @@ class Assembler:
                 self._shelve(run)  # only a resend
             else:
                 self._announce(run)
-                if twins or not self._seal(run):
+                if twins or not self._seal(run, now):
                     self._keep_open(run)
             if not count % _SLICE:
                 yield
@@ -105,25 +106,34 @@ class Assembler:
             return Run(trace_id, Marks.of_stored(found.summary, now), found.version, found.steps) if found else None
         unsaved = self._changes.updates.get(trace_id)
         steps = (found.steps if found else []) + (unpack_steps(unsaved.steps) if unsaved else [])
-        run = Run(trace_id, sealed.marks, sealed.version, steps)
-        run.active_as, run.due = sealed.active_as, sealed.due
+        run = Run(trace_id, sealed.unseal(), sealed.version, steps)
+        run.active_as, run.due = sealed.active_as, now
         return run
 
     def _keep_open(self, run: Run) -> None:
-        self.sealed.pop(run.id, None)
+        self._void_seal(run.id)
         self.runs[run.id] = self._changed[run.id] = run
 
-    def _seal(self, run: Run) -> bool:
-        trajectory = run.trajectory
-        if trajectory.root is None or trajectory.open or len(trajectory.steps) > _SHORT or run.id in self._vouched:
+    def _void_seal(self, trace_id: bytes) -> None:
+        if sealed := self.sealed.pop(trace_id, None):
+            sealed.settled.void.add(sealed.ticket)
+
+    def _seal(self, run: Run, now: float) -> bool:
+        trajectory, marks, cohorts = run.trajectory, run.marks, self._cohorts
+        if trajectory.root is None or trajectory.open or len(trajectory.steps) > _SHORT:
             return False
-        sealed = None if run.marks.absorbed else seal(run, self._update(run), self.settings)
+        if marks.absorbed or marks.guessed or trajectory.root.kind is MODEL or run.id in self._vouched:
+            return False
+        if not cohorts or now - cohorts[-1].opened > COHORT_SECONDS or len(cohorts[-1].settled.users) >= _COHORT:
+            cohorts.append(Cohort(now))
+        sealed = cohorts[-1].seal(run, self._update(run), self.settings)
         if sealed is None:
             return False
         if run.id in self.runs:
             self._forget(run)
+        elif run.id in self.sealed:
+            self._void_seal(run.id)
         self.sealed[run.id] = sealed
-        self._sealed_by_due.append(sealed)
         self._changes.marks[run.id] = sealed.packed_marks
         return True
 
@@ -170,24 +180,23 @@ class Assembler:
             self._settle(run, now)
             if not count % _SLICE:
                 yield
-        by_due = self._sealed_by_due
-        for count in range(1, most + 1):
-            if not by_due or by_due[0].due > now:
-                break
-            if self.sealed.get((sealed := by_due.popleft()).id) is sealed:
-                self._finish(sealed)
-            if not count % (4 * _SLICE):
-                yield
+        while self._cohorts and self._cohorts[0].due <= now and len(self._ended) < most:
+            settled = self._cohorts.popleft().settled
+            self._changes.settled.append(settled)
+            for count, trace_id in enumerate(settled.settled_traces(), 1):
+                self._finish(trace_id)
+                if not count % (8 * _SLICE):
+                    yield
 
     def is_due(self, now: float) -> bool:
-        by_due, timers = self._sealed_by_due, self._timers
-        return bool((by_due and by_due[0].due <= now) or (timers and timers[0][0] <= now))
+        cohorts, timers = self._cohorts, self._timers
+        return bool((cohorts and cohorts[0].due <= now) or (timers and timers[0][0] <= now))
 
     def _settle(self, run: Run, now: float) -> None:
         marks, changes = run.marks, self._changes
         status = marks.status
         if was_due := run.due <= now:
-            changes.settled.append(run.settle(now, run.id in self._vouched, self.settings))
+            run.settle(now, run.id in self._vouched, self.settings, changes.settled[0])
         if run.unsaved or marks.status is not status or marks.absorbed:
             summary = self._update(run)
             if marks.status not in ACTIVE and not marks.absorbed:
@@ -203,18 +212,16 @@ class Assembler:
             heappush(self._timers, (run.due, run.id))
         self._shelve(run)
 
-    def _finish(self, sealed: Sealed) -> None:
-        finale, changes = sealed.finale, self._changes
-        del self.sealed[sealed.id]
-        changes.marks[sealed.id] = None
-        changes.settled.append(finale.settled)
-        if unsaved := changes.updates.get(sealed.id):
-            unsaved.summary = finale.summary
+    def _finish(self, trace_id: bytes) -> None:
+        sealed, changes = self.sealed.pop(trace_id), self._changes
+        self._ended.append(ending := sealed.ending())
+        changes.marks[trace_id] = None
+        if unsaved := changes.updates.get(trace_id):
+            unsaved.summary = ending[0]
         else:
-            changes.updates[sealed.id] = Update(finale.summary, sealed.version + 1, b"", [], only_ended=True)
+            changes.updates[trace_id] = Update(ending[0], sealed.version + 1, b"", [], only_ended=True)
         if sealed.active_as:
             self.active[sealed.active_as] -= 1
-        self._ended.append((finale.summary, finale.marks, finale.top_span))
 
     def _update(self, run: Run) -> Summary:
         """Puts the run's summary and new steps into the next save."""

@@ -33,7 +33,7 @@ class Changes:
 
     updates: dict[bytes, Update] = field(default_factory=dict)
     marks: dict[bytes, Marks | bytes | None] = field(default_factory=dict)  # may be packed; None: no longer open
-    settled: list[Settled] = field(default_factory=list)
+    settled: list[Settled] = field(default_factory=lambda: [Settled()])
     unsettled: dict[bytes, Run] = field(default_factory=dict)  # of those, the ones that are still open
     endings: list[Ending] = field(default_factory=list)
     sessions: dict[SessionKey, Session] = field(default_factory=dict)

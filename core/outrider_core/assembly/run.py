@@ -5,7 +5,7 @@ from math import inf
 import msgspec
 
 from outrider_core.assembly.owners import Owners
-from outrider_core.assembly.settled import Call, Invocation, Settled
+from outrider_core.assembly.settled import NO_MODEL, Call, Settled
 from outrider_core.assembly.summary import Activity, Summary
 from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.settings import CoreSettings
@@ -131,10 +131,10 @@ class Run:
         marks.absorbed = True
         return counted
 
-    def settle(self, now: float, vouched: bool, settings: CoreSettings) -> Settled:
-        """Counts what has waited long enough, and ends the trajectory if its time has come."""
-        marks, settled = self.marks, Settled(self.id, [], [], [])
-        self.due = self._count(now, settings, settled) if marks.uncounted else inf
+    def settle(self, now: float, vouched: bool, settings: CoreSettings, settled: Settled) -> int:
+        """Counts what has waited long enough, and ends the trajectory if its time has come. Returns its ticket."""
+        marks, ticket = self.marks, settled.take_ticket(self.id, self.trajectory.user)
+        self.due = self._count(now, settings, settled, ticket) if marks.uncounted else inf
         if marks.status in ACTIVE:
             ends_at = now + QUIET if vouched else marks.heard + self._patience(now)
             if now < ends_at:
@@ -142,14 +142,14 @@ class Run:
             else:
                 marks.status = self.trajectory.ending()
                 if not (self.trajectory.agents or marks.end_counted or marks.absorbed):
-                    self._imply_invocation(settings, settled)
-        return settled
+                    self._imply_invocation(settings, settled, ticket)
+        return ticket
 
-    def _count(self, now: float, settings: CoreSettings, settled: Settled) -> float:
-        trajectory, owners = self.trajectory, self.owners(settings)
+    def _count(self, now: float, settings: CoreSettings, settled: Settled, ticket: int) -> float:
+        trajectory, owners, marks = self.trajectory, self.owners(settings), self.marks
         steps, hold = trajectory.steps, TWIN_WAIT if self._is_lone_call() else QUIET
-        due, waiting = inf, {}
-        for span_id, came in self.marks.uncounted.items():
+        due, waiting, invoked = inf, {}, False
+        for span_id, came in marks.uncounted.items():
             if now < came + hold:
                 due, waiting[span_id] = min(due, came + hold), came
                 continue
@@ -159,9 +159,9 @@ class Run:
                 step = trajectory.distinct.resolve(span_id)
             kind, origin = step.kind, step.origin
             if kind is AGENT:
-                outcome, model = owners.invocation(step)
+                (outcome, model), invoked = owners.invocation(step), True
                 whose = (origin.environment, origin.tenant, step.agent, model)
-                settled.invocations.append(Invocation(whose, outcome, (step.end - step.start) / 1e9, step.version))
+                settled.add_invocation(ticket, whose, outcome, step.version, (step.end - step.start) / 1e9)
                 continue
             owner = owners.known(step)
             if owner is None:
@@ -170,25 +170,24 @@ class Run:
                     continue
                 owner = owners.best(step)
                 if kind is MODEL:
-                    self.marks.guessed = guessed = self.marks.guessed or {}
-                    guessed[step.id] = owner
+                    marks.guessed = marks.guessed or {}
+                    marks.guessed[step.id] = owner
             if kind is MODEL:
-                settled.calls.append(Call.of(step, owner))
+                settled.add_call(ticket, (origin.environment, origin.tenant, owner, step.model or NO_MODEL), step)
             else:
-                settled.tools.append(((origin.environment, origin.tenant, owner, step.name), step.state is ERROR))
-        self.marks.uncounted = waiting
-        settled.user = trajectory.user
-        if settled.invocations and self.marks.guessed:
-            settled.moved = self._correct_guesses(self.marks.guessed, owners)
+                settled.add_tool(ticket, (origin.environment, origin.tenant, owner, step.name, step.state is ERROR))
+        marks.uncounted = waiting
+        if invoked and marks.guessed:
+            settled.moved += self._correct_guesses(marks.guessed, owners)
         return due
 
-    def _correct_guesses(self, guessed: dict[bytes, str], owners: Owners) -> list[tuple[Call, str]]:
+    def _correct_guesses(self, guessed: dict[bytes, str], owners: Owners) -> list[tuple[Call, str, str]]:
         moved = []
         for span_id, guess in list(guessed.items()):
             call = self.trajectory.distinct.resolve(span_id) if span_id in self.trajectory.steps else None
             if call and (owner := owners.known(call)):
                 del guessed[span_id]
-                moved += [(Call.of(call, guess), owner)] * (owner != guess)
+                moved += [(Call.of(call, guess), owner, self.trajectory.user)] * (owner != guess)
         return moved
 
     def unsettled_calls(self, settings: CoreSettings) -> list[Call]:
@@ -218,7 +217,7 @@ class Run:
             return TWIN_WAIT
         return OWNER_WAIT if trajectory.has_gaps() else QUIET
 
-    def _imply_invocation(self, settings: CoreSettings, settled: Settled) -> None:
+    def _imply_invocation(self, settings: CoreSettings, settled: Settled, ticket: int) -> None:
         trajectory = self.trajectory
         top, _ = trajectory.top()
         if not trajectory.calls and top.kind is not WRAPPER:
@@ -227,7 +226,7 @@ class Run:
         outcome, model = self.owners(settings).implied_invocation(self.marks.status)
         summary = trajectory.summarize(self.marks.status, settings)
         seconds = (summary.end_ns - summary.start_ns) / 1e9
-        settled.invocations.append(Invocation((*summary.scope, summary.agent_id, model), outcome, seconds, top.version))
+        settled.add_invocation(ticket, (*summary.scope, summary.agent_id, model), outcome, top.version, seconds)
 
     def summarize(self, settings: CoreSettings) -> Summary:
         marks = self.marks

@@ -46,21 +46,29 @@ class Counters:
             series.exemplars[0] = exemplar
 
     def observe(
-        self, metric: Metric, labels: Labels, observed: Sequence[float | None], traces: list[bytes], now: float
+        self,
+        metric: Metric,
+        labels: Labels,
+        observed: Sequence[float],
+        tickets: Sequence[float],
+        trace_ids: list[bytes],
+        now: float,
     ) -> None:
-        """`traces` has the trace id of each value."""
-        ordered = sorted([value for value in observed if value is not None])
-        if not ordered:
+        """A negative value is one that was not reported. Each value's ticket is its place in `trace_ids`."""
+        ordered = sorted(observed)
+        first = start = bisect_left(ordered, 0)
+        if first == len(ordered):
             return
-        series, trace_of = self._draft(metric, labels), dict(zip(observed, traces, strict=True))
-        values, start = list(series.values), 0
+        series = self._draft(metric, labels)
+        values = list(series.values)
         while start < len(ordered):
             bucket = bisect_left(metric.buckets, ordered[start])
             end = bisect_right(ordered, metric.buckets[bucket]) if bucket < len(metric.buckets) else len(ordered)
             values[bucket] += end - start
-            series.exemplars[bucket] = (trace_of[ordered[end - 1]], ordered[end - 1], now)
+            largest = ordered[end - 1]
+            series.exemplars[bucket] = (trace_ids[int(tickets[observed.index(largest)])], largest, now)
             start = end
-        values[-1] += sum(ordered)
+        values[-1] += sum(ordered[first:])
         series.values = tuple(values)
 
     def _draft(self, metric: Metric, labels: Labels) -> Series:

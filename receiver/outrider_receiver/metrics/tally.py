@@ -1,13 +1,12 @@
 """Adds one save's changes to the counters, series by series rather than span by span."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 from operator import attrgetter
 
 from outrider_core import catalogue
 from outrider_core.assembly.changes import Changes
-from outrider_core.assembly.settled import Call, Owner
+from outrider_core.assembly.settled import ABSENT, NO_USAGE, UNKNOWN_MODEL, Calls, Owner, Settled
 from outrider_core.step import State
 from outrider_receiver.metrics.counters import Counters
 
@@ -20,29 +19,8 @@ _ending_labels = attrgetter(
 
 def tally(changes: Changes, counters: Counters, now: float) -> Iterator[None]:
     """Pauses between series."""
-    calls: dict[Owner, tuple[list[Call], list[bytes]]] = defaultdict(lambda: ([], []))
-    invocations: dict[tuple[Owner, str, str], tuple[list[float], list[bytes]]] = defaultdict(lambda: ([], []))
     for settled in changes.settled:
-        for call in settled.calls:
-            group, traces = calls[call.owner]
-            group.append(call)
-            traces.append(settled.trace_id)
-        for invocation in settled.invocations:
-            durations, traces = invocations[invocation.owner, invocation.outcome, invocation.version]
-            durations.append(invocation.seconds)
-            traces.append(settled.trace_id)
-    for owner, (group, traces) in calls.items():
-        _tally_calls(owner, group, traces, counters, now)
-        yield
-    for (owner, outcome, version), (durations, traces) in invocations.items():
-        counters.add(catalogue.INVOCATIONS, (*owner[:3], str(outcome)), len(durations), (traces[-1], 1, now))
-        counters.observe(catalogue.LATENCY, owner, durations, traces, now)
-        if version:
-            counters.add(catalogue.VERSION_INVOCATIONS, (*owner[:3], version), len(durations))
-        yield
-    for (owner, failed), count in Counter(chain.from_iterable(one.tools for one in changes.settled)).items():
-        counters.add(catalogue.TOOL_CALLS, (*owner, "error" if failed else "ok"), count)
-        yield
+        yield from _tally_settled(settled, counters, now)
     for (*agent, grade, status, anomalies, new_session), count in Counter(map(_ending_labels, changes.endings)).items():
         counters.add(catalogue.TRAJECTORIES, (*agent, str(grade), str(status)), count)
         if new_session:
@@ -52,25 +30,41 @@ def tally(changes: Changes, counters: Counters, now: float) -> Iterator[None]:
         yield
 
 
-def _tally_calls(owner: Owner, calls: list[Call], traces: list[bytes], counters: Counters, now: float) -> None:
-    for state, count in Counter([call.state for call in calls]).items():
-        counters.add(catalogue.LLM_CALLS, (*owner, _CALL_STATUS[state]), count)
-    usages = [call.usage for call in calls]
-    counters.observe(catalogue.TOKENS, (*owner, "input"), [one.input if one else None for one in usages], traces, now)
-    counters.observe(catalogue.TOKENS, (*owner, "output"), [one.output if one else None for one in usages], traces, now)
+def _tally_settled(settled: Settled, counters: Counters, now: float) -> Iterator[None]:
+    for owner, calls in settled.calls():
+        _tally_calls(owner, calls, settled.trace_ids, counters, now)
+        yield
+    for owner, outcome, version, tickets, seconds in settled.invocations():
+        exemplar = (settled.trace_ids[int(tickets[-1])], 1, now)
+        counters.add(catalogue.INVOCATIONS, (*owner[:3], str(outcome)), len(tickets), exemplar)
+        counters.observe(catalogue.LATENCY, owner, seconds, tickets, settled.trace_ids, now)
+        if version:
+            counters.add(catalogue.VERSION_INVOCATIONS, (*owner[:3], version), len(tickets))
+        yield
+    for owner, failed, count in settled.tools():
+        counters.add(catalogue.TOOL_CALLS, (*owner, "error" if failed else "ok"), count)
+        yield
 
-    costs = [call.cost or 0.0 for call in calls]
-    if (dearest := max(costs)) or any(call.usage and call.cost is not None for call in calls):
-        counters.add(catalogue.COST, owner, sum(costs), (traces[costs.index(dearest)], dearest, now))
-    unpriced = [call.usage for call in calls if call.cost is None]
-    for known, count in Counter([usage is not None and not usage.incomplete for usage in unpriced]).items():
-        counters.add(catalogue.UNPRICED, (*owner, "unknown_model" if known else "no_usage"), count)
 
-    cached = [usage for usage in usages if usage and (usage.cache_read or usage.cache_write)]
-    savings = [call.cache_savings for call in calls] if cached else []
+def _tally_calls(owner: Owner, calls: Calls, trace_ids: list[bytes], counters: Counters, now: float) -> None:
+    counters.observe(catalogue.TOKENS, (*owner, "input"), calls.inputs, calls.tickets, trace_ids, now)
+    counters.observe(catalogue.TOKENS, (*owner, "output"), calls.outputs, calls.tickets, trace_ids, now)
+    unknown_model, no_usage = calls.costs.count(UNKNOWN_MODEL), calls.costs.count(NO_USAGE)
+    dearest = max(calls.costs)
+    # A refused call is free, but says nothing about the model's price.
+    if dearest > 0 or (dearest == 0 and not unknown_model and max(calls.inputs) != ABSENT):
+        exemplar = (trace_ids[int(calls.tickets[calls.costs.index(dearest)])], dearest, now)
+        counters.add(catalogue.COST, owner, sum([cost for cost in calls.costs if cost > 0]), exemplar)
+    savings = list(filter(None, calls.cache_savings))
     for metric, labels, amount in (
-        (catalogue.CACHE_TOKENS, (*owner, "read"), sum(usage.cache_read for usage in cached)),
-        (catalogue.CACHE_TOKENS, (*owner, "write"), sum(usage.cache_write for usage in cached)),
+        *(
+            (catalogue.LLM_CALLS, (*owner, _CALL_STATUS[State(int(one))]), calls.states.count(one))
+            for one in set(calls.states)
+        ),
+        (catalogue.UNPRICED, (*owner, "unknown_model"), unknown_model),
+        (catalogue.UNPRICED, (*owner, "no_usage"), no_usage),
+        (catalogue.CACHE_TOKENS, (*owner, "read"), sum(calls.cache_reads)),
+        (catalogue.CACHE_TOKENS, (*owner, "write"), sum(calls.cache_writes)),
         (catalogue.CACHE_SAVINGS, owner, sum(saved for saved in savings if saved > 0)),
         (catalogue.CACHE_SURCHARGE, owner, -sum(saved for saved in savings if saved < 0)),
     ):
