@@ -40,9 +40,12 @@ def measure_outrider(prompts: bool, spans: int, per_request: int) -> tuple[float
         return result
 
 
-def measure_collector(prompts: bool, spans: int, per_request: int) -> tuple[float, float]:
+def measure_collector(prompts: bool, spans: int, per_request: int, durable: bool) -> tuple[float, float]:
     load, destination = Load(prompts, per_request), peers.Destination()
-    with tempfile.TemporaryDirectory() as folder, peers.collector(Path(folder), destination.address) as program:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        peers.collector(Path(folder), destination.address, durable) as program,
+    ):
         before = program.cpu_seconds()
         peers.send(program.otlp, load.requests(spans))
         sent = load.totals.spans
@@ -67,17 +70,20 @@ def main() -> None:
     parser.add_argument("--per-request", type=int, default=512)
     parser.add_argument("--long", action="store_true", help="also run Outrider ten times as long")
     options = parser.parse_args()
-    print(f"{'':44}{'spans/CPU-s':>12}{'ratio':>7}{'peak MB':>9}")
+    print(f"{'':44}{'spans/CPU-s':>12}{'peak MB':>9}{'/ synced':>10}{'/ unsynced':>12}")
     for prompts, spans in ((False, options.spans), (True, options.spans // 2)):
         parsing, size = measure_parsing(prompts, options.per_request)
         print(f"{spans:,} spans of {size:,.0f} bytes, {options.per_request} a request")
-        theirs = measure_collector(prompts, spans, options.per_request)
-        rows = {"Collector": theirs, "Outrider": measure_outrider(prompts, spans, options.per_request)}
+        synced, unsynced = (
+            measure_collector(prompts, spans, options.per_request, durable) for durable in (True, False)
+        )
+        rows = {"Collector, queue synced to disk": synced, "Collector, queue not synced": unsynced}
+        rows["Outrider"] = measure_outrider(prompts, spans, options.per_request)
         if options.long:
             rows["Outrider, ten times as long"] = measure_outrider(prompts, 10 * spans, options.per_request)
+        rows["protobuf parsing alone"] = parsing, math.nan
         for name, (rate, peak) in rows.items():
-            print(f"  {name:42}{rate:12,.0f}{rate / theirs[0]:7.2f}{peak:9.0f}")
-        print(f"  {'protobuf parsing alone':42}{parsing:12,.0f}{parsing / theirs[0]:7.2f}", flush=True)
+            print(f"  {name:42}{rate:12,.0f}{peak:9.0f}{rate / synced[0]:10.2f}{rate / unsynced[0]:12.2f}", flush=True)
 
 
 if __name__ == "__main__":

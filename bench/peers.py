@@ -131,14 +131,14 @@ def outrider(directory: Path, destination: str) -> Iterator[Program]:
 
 
 @contextmanager
-def collector(directory: Path, destination: str) -> Iterator[Program]:
-    """The nearest job: span metrics by agent, model and tool, and a queue that is on disk before it acknowledges."""
+def collector(directory: Path, destination: str, durable: bool) -> Iterator[Program]:
+    """Span metrics by agent, model and tool, and a queue in a file. Only a durable one syncs before it answers."""
     otlp, web = free_address(), free_address()
     dimensions = [{"name": name} for name in ("gen_ai.agent.name", "gen_ai.request.model", "gen_ai.tool.name")]
     queue = {"storage": "file_storage", "block_on_overflow": True}
     onward = {"endpoint": destination, "tls": {"insecure": True}, "compression": "none", "sending_queue": queue}
     config = {
-        "extensions": {"file_storage": {"directory": str(directory), "fsync": False}},
+        "extensions": {"file_storage": {"directory": str(directory), "fsync": durable}},
         "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": otlp}}}},
         "connectors": {"span_metrics": {"dimensions": dimensions, "metrics_flush_interval": "5s"}},
         "exporters": {"otlp_grpc": onward, "prometheus": {"endpoint": web}},
