@@ -14,11 +14,11 @@ from pathlib import Path
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from bench import peers
-from bench.load import Load
+from bench.load import MIXED, SHORT, Load, Totals
 
 
-def measure_outrider(prompts: bool, spans: int, per_request: int) -> tuple[float, float]:
-    load, destination = Load(prompts, per_request), peers.Destination()
+def measure_outrider(load: Load, spans: int) -> tuple[float, float]:
+    load.totals, destination = Totals(), peers.Destination()
     with tempfile.TemporaryDirectory() as folder, peers.outrider(Path(folder), destination.address) as program:
         before = program.cpu_seconds()
         peers.send(program.otlp, load.requests(spans))
@@ -40,8 +40,8 @@ def measure_outrider(prompts: bool, spans: int, per_request: int) -> tuple[float
         return result
 
 
-def measure_collector(prompts: bool, spans: int, per_request: int, durable: bool) -> tuple[float, float]:
-    load, destination = Load(prompts, per_request), peers.Destination()
+def measure_collector(load: Load, spans: int, durable: bool) -> tuple[float, float]:
+    load.totals, destination = Totals(), peers.Destination()
     with (
         tempfile.TemporaryDirectory() as folder,
         peers.collector(Path(folder), destination.address, durable) as program,
@@ -54,9 +54,8 @@ def measure_collector(prompts: bool, spans: int, per_request: int, durable: bool
         return sent / (program.cpu_seconds() - before), program.peak_megabytes()
 
 
-def measure_parsing(prompts: bool, per_request: int) -> tuple[float, float]:
+def measure_parsing(load: Load) -> tuple[float, float]:
     """Spans per CPU-second, and bytes per span."""
-    load = Load(prompts, per_request)
     requests = list(load.requests(50_000))
     before = time.process_time()
     for request in requests:
@@ -71,16 +70,15 @@ def main() -> None:
     parser.add_argument("--long", action="store_true", help="also run Outrider ten times as long")
     options = parser.parse_args()
     print(f"{'':44}{'spans/CPU-s':>12}{'peak MB':>9}{'/ synced':>10}{'/ unsynced':>12}")
-    for prompts, spans in ((False, options.spans), (True, options.spans // 2)):
-        parsing, size = measure_parsing(prompts, options.per_request)
-        print(f"{spans:,} spans of {size:,.0f} bytes, {options.per_request} a request")
-        synced, unsynced = (
-            measure_collector(prompts, spans, options.per_request, durable) for durable in (True, False)
-        )
+    for prompts, lengths in ((False, MIXED), (True, MIXED), (False, SHORT)):
+        load, spans = Load(prompts, options.per_request, lengths), options.spans // (2 if prompts else 1)
+        parsing, size = measure_parsing(load)
+        print(f"{spans:,} spans of {size:,.0f} bytes, {load.totals.spans / load.totals.runs:.0f} to a run")
+        synced, unsynced = (measure_collector(load, spans, durable) for durable in (True, False))
         rows = {"Collector, queue synced to disk": synced, "Collector, queue not synced": unsynced}
-        rows["Outrider"] = measure_outrider(prompts, spans, options.per_request)
-        if options.long:
-            rows["Outrider, ten times as long"] = measure_outrider(prompts, 10 * spans, options.per_request)
+        rows["Outrider"] = measure_outrider(load, spans)
+        if options.long and lengths is MIXED:
+            rows["Outrider, ten times as long"] = measure_outrider(load, 10 * spans)
         rows["protobuf parsing alone"] = parsing, math.nan
         for name, (rate, peak) in rows.items():
             print(f"  {name:42}{rate:12,.0f}{peak:9.0f}{rate / synced[0]:10.2f}{rate / unsynced[0]:12.2f}", flush=True)

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 
 from outrider_core.wire import Envelope, InstrumentationScope, Resource, Span, attribute
 
-SPANS_PER_RUN = 8
-_TEMPLATES = 24
+# Model calls in a run, to draw from. A run of n calls has n - 1 tool calls and an agent span.
+MIXED = (3,) * 5 + (9,) * 4 + (20,)
+SHORT = (4,)
+_TEMPLATES = 48
+_HISTORY = 4_000
 # US dollars per million tokens in and out, from the providers' price lists.
 _MODELS = {"gpt-4o-mini": (0.15, 0.6), "gpt-4o": (2.5, 10.0), "claude-haiku-4-5": (1.0, 5.0)}
 _TOOLS = ("lookup_order", "search_manual", "issue_refund", "send_mail")
@@ -43,11 +46,12 @@ class _Half:
 
 
 class Load:
-    def __init__(self, prompts: bool, spans_per_request: int = 512) -> None:
+    def __init__(self, prompts: bool, spans_per_request: int = 512, lengths: tuple[int, ...] = MIXED) -> None:
         self.totals = Totals()
         self._chance = random.Random(7)
         self._prompts = prompts
-        self._runs = max(spans_per_request // SPANS_PER_RUN, 1)
+        self._lengths = lengths
+        self._calls_per_request = max(spans_per_request // 2, 1)
         self._words = [
             "".join(self._chance.choices("etaoinshrdlucmfw", k=self._chance.randint(2, 9))) for _ in range(3000)
         ]
@@ -55,23 +59,29 @@ class Load:
 
     def requests(self, spans: int) -> Iterator[bytes]:
         carried = b""
-        for number in range(spans // (self._runs * SPANS_PER_RUN)):
-            first, second, cost = self._templates[number % _TEMPLATES]
-            unique = [b64encode(random.randbytes(6)) for _ in range(self._runs)]
-            self.totals.spans += self._runs * SPANS_PER_RUN
-            self.totals.runs += self._runs
-            self.totals.calls += self._runs * 4
+        for number in range(spans // (2 * self._calls_per_request)):
+            first, second, runs, cost = self._templates[number % _TEMPLATES]
+            unique = [b64encode(random.randbytes(6)) for _ in range(runs)]
+            self.totals.spans += 2 * self._calls_per_request
+            self.totals.runs += runs
+            self.totals.calls += self._calls_per_request
             self.totals.cost += cost
             yield carried + first.fill(unique)
             carried = second.fill(unique)
         yield carried
 
-    def _template(self) -> tuple[_Half, _Half, float]:
-        runs = [self._run(f"~#{place:04d}#~") for place in range(self._runs)]
-        halves = [[span for spans, _ in runs for span in spans[at : at + 4]] for at in (0, 4)]
-        return _Half(halves[0]), _Half(halves[1]), sum(cost for _, cost in runs)
+    def _template(self) -> tuple[_Half, _Half, int, float]:
+        runs: list[tuple[list[bytes], float]] = []
+        left = self._calls_per_request
+        while left:
+            calls = min(self._chance.choice(self._lengths), left)
+            runs.append(self._run(f"~#{len(runs):04d}#~", calls))
+            left -= calls
+        first = [span for spans, _ in runs for span in spans[: len(spans) // 2]]
+        second = [span for spans, _ in runs for span in spans[len(spans) // 2 :]]
+        return _Half(first), _Half(second), len(runs), sum(cost for _, cost in runs)
 
-    def _run(self, blank: str) -> tuple[list[bytes], float]:
+    def _run(self, blank: str, calls: int) -> tuple[list[bytes], float]:
         chance, cost, start = self._chance, 0.0, time.time_ns()
         agent, model = f"agent-{chance.randrange(10)}", chance.choice(list(_MODELS))
         trace_id, root = blank.encode() + chance.randbytes(8), chance.randbytes(8)
@@ -95,7 +105,7 @@ class Load:
                 span.status.code, span.status.message = 2, b"upstream refused"
             spans.append(span.SerializeToString())
 
-        for turn in range(4):
+        for turn in range(calls):
             tokens_in, tokens_out = chance.randrange(300, 9000), chance.randrange(10, 900)
             cost += (tokens_in * _MODELS[model][0] + tokens_out * _MODELS[model][1]) / 1e6
             answer = self._text(60)
@@ -109,7 +119,7 @@ class Load:
                 "gen_ai.usage.output_tokens": tokens_out,
             }
             add(f"chat {model}", 2 * turn, 1, call, _messages(history, answer))
-            if turn < 3:
+            if turn < calls - 1:
                 tool, result = chance.choice(_TOOLS), self._text(70)
                 used: dict[str, str | int] = {
                     "gen_ai.operation.name": "execute_tool",
@@ -119,9 +129,9 @@ class Load:
                 }
                 content = {"gen_ai.tool.call.arguments": self._text(8), "gen_ai.tool.call.result": result}
                 add(f"execute_tool {tool}", 2 * turn + 1, 1, used, content)
-                history += f" {answer} {result}"
+                history = f"{history} {answer} {result}"[-_HISTORY:]
         invoked: dict[str, str | int] = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
-        add(f"invoke_agent {agent}", 0, 7, invoked, _messages(history[:1500], answer))
+        add(f"invoke_agent {agent}", 0, 2 * calls, invoked, _messages(history[:1500], answer))
         return spans, cost
 
     def _text(self, words: int) -> str:

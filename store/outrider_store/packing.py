@@ -13,13 +13,6 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_spans = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
-def summary_values(summary: Summary) -> tuple[Any, ...]:
-    values = list(msgspec.structs.astuple(summary))
-    # The drivers bind an exact `str` far faster than a subclass of it.
-    values[6:8] = str(summary.status), str(summary.grade)
-    return tuple(values)
-
-
 def summary_from(values: Sequence[Any]) -> Summary:
     return msgspec.convert(tuple(values), Summary, strict=False)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import asdict, astuple
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from outrider_core.assembly.baselines import WINDOW_DAYS, Sample
@@ -14,7 +15,7 @@ from outrider_core.assembly.summary import SessionKey
 from outrider_core.settings import CoreSettings
 from outrider_core.step import unpack_steps
 from outrider_store.database import Database, with_keys, with_rows
-from outrider_store.packing import SUMMARY_COLUMNS, pack_spans, summary_from, summary_values
+from outrider_store.packing import SUMMARY_COLUMNS, pack_spans, summary_from
 from outrider_store.tables import baselines, checkpoints, trajectories
 
 # What a trajectory takes beside its segments: its row and its index entries.
@@ -101,22 +102,20 @@ class Writer:
                 write(connection)
 
     def _save_updates(self, connection: Connection, updates: list[Update], now: float) -> None:
-        with_steps = [change for change in updates if change.steps]
-        packed = pack_spans([change.spans for change in with_steps])
-        sizes = {
-            change.summary.id: len(change.steps) + len(spans) + _ROW_BYTES * (change.version == 1)
-            for change, spans in zip(with_steps, packed, strict=True)
-        }
-        rows = [(one.version, now, sizes.get(one.summary.id, 0), *summary_values(one.summary)) for one in updates]
-        numbers: dict[bytes, int] = dict(with_rows(connection, _SAVE_SUMMARIES, rows))
-        versions = {}
-        for change in updates:
-            if (trace_id := change.summary.id) not in numbers:
-                numbers[trace_id], versions[trace_id] = self._merge(connection, change, sizes.get(trace_id, 0), now)
-        segments = [
-            (numbers[change.summary.id], versions.get(change.summary.id, change.version), change.steps, spans)
-            for change, spans in zip(with_steps, packed, strict=True)
+        packed = pack_spans([change.spans for change in updates])
+        sizes = [
+            len(change.steps) + len(spans) + (_ROW_BYTES if change.version == 1 else 0)
+            for change, spans in zip(updates, packed, strict=True)
         ]
+        rows = [(one.version, now, size, *astuple(one.summary)) for one, size in zip(updates, sizes, strict=True)]
+        numbers: dict[bytes, int] = dict(with_rows(connection, _SAVE_SUMMARIES, rows))
+        segments = []
+        for change, spans, size in zip(updates, packed, sizes, strict=True):
+            number, version = numbers.get(change.summary.id), change.version
+            if number is None:
+                number, version = self._merge(connection, change, size, now)
+            if change.steps:
+                segments.append((number, version, change.steps, spans))
         with_rows(connection, "INSERT INTO segments (trajectory, version, steps, spans) VALUES {rows}", segments)
 
     def _merge(self, connection: Connection, change: Update, size: int, now: float) -> tuple[int, int]:
@@ -126,7 +125,7 @@ class Writer:
         merged = merge_summaries(stored.summary, change.summary, steps, self._settings)
         # Past both counts, so that neither writer ever takes the row for its own again.
         version = max(stored.version, change.version) + 1
-        values = dict(zip(SUMMARY_COLUMNS, summary_values(merged), strict=True))
+        values = asdict(merged)
         connection.execute(
             update(trajectories)
             .where(trajectories.c.number == number)

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 
+import msgspec
+
 from outrider_core.step import Step
 
 TOP = b""
 
 
-class Ancestry:
+class Ancestry(msgspec.Struct, gc=False, eq=False):
     """Finds the nearest ancestor of some sort. Paths once walked are skipped, so a deep chain costs once."""
 
-    __slots__ = ("_shortcuts", "_steps", "_wanted")
-
-    def __init__(self, steps: dict[bytes, Step], wanted: Callable[[Step], object]) -> None:
-        self._steps = steps
-        self._wanted = wanted
-        self._shortcuts: dict[bytes, bytes] = {}
+    _steps: dict[bytes, Step]
+    _wanted: Callable[[Step], object]
+    _shortcuts: dict[bytes, bytes] = {}
 
     def nearest(self, span_id: bytes) -> bytes:
         """From `span_id` up: the first wanted step, else the span that is missing, else TOP."""

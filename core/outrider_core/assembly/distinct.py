@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from operator import attrgetter
 
+import msgspec
 from msgspec.structs import replace
 
 from outrider_core.assembly import sameness
@@ -20,61 +21,67 @@ _start = attrgetter("start")
 Merge = tuple[Step, Step, Step]
 
 
-class Distinct:
+class Distinct(msgspec.Struct, gc=False, eq=False):
     """The finished model calls, tool calls and invocations. A second record of one becomes an ECHO in `steps`."""
 
-    __slots__ = ("_by_key", "_by_start", "_source", "_sources", "_steps", "blocked", "merges", "standing", "stands_for")
+    steps: dict[bytes, Step] = {}
+    standing: dict[Kind, dict[bytes, Step]] = {}
+    stands_for: dict[bytes, bytes] = {}
+    # By the id of a span that has not come or not finished: the steps that it may turn out to wrap.
+    blocked: dict[bytes, list[bytes]] = {}
+    _merges: list[Merge] = []
+    _by_key: dict[bytes, Step] = {}
+    # Times are compared only within a kind that has had more than one source.
+    _source: dict[Kind, str | None] = {}
+    _by_start: dict[Kind, list[Step]] = {}
+    _sources: dict[bytes, frozenset[str]] = {}
 
-    def __init__(self, steps: dict[bytes, Step]) -> None:
-        self.standing: dict[Kind, dict[bytes, Step]] = {MODEL: {}, TOOL: {}, AGENT: {}}
-        self.stands_for: dict[bytes, bytes] = {}
-        # By the id of a span that has not come or not finished: the steps that it may turn out to wrap.
-        self.blocked: dict[bytes, list[bytes]] = {}
-        self.merges: list[Merge] = []
-        self._steps = steps
-        self._by_key: dict[bytes, Step] = {}
-        # Times are compared only within a kind that has had more than one source.
-        self._source: dict[Kind, str | None] = {}
-        self._by_start: dict[Kind, list[Step]] = {}
-        self._sources: dict[bytes, frozenset[str]] = {}
+    def add(self, finished: list[Step]) -> list[Merge]:
+        """Takes steps of any kind that have just been put into `steps`."""
+        steps, standing, by_key, source, blocked = self.steps, self.standing, self._by_key, self._source, self.blocked
+        for step in finished:
+            if (kind := step.kind) in standing:
+                standing[kind][step.id] = step
+                parent = steps.get(step.parent)
+                if (parent is None or parent.kind is not AGENT or kind is AGENT) and step.parent:
+                    self._look_up_from(step.id, step.parent)
+                if step.key and by_key.setdefault(step.key, step) is not step:
+                    self._compare_keys(step)
+                if source.setdefault(kind, step.source) != step.source:
+                    self._compare_times(step)
+            if blocked and step.id in blocked:
+                self._unblock(step.id)
+        merges, self._merges = self._merges, []
+        return merges
 
-    def add(self, step: Step) -> None:
-        kind = step.kind
-        self.standing[kind][step.id] = step
-        if step.parent:
-            parent = self._steps.get(step.parent)
-            if parent is None or parent.kind is not AGENT or kind is AGENT:
-                self._look_up_from(step.id, step.parent)
-        if step.key and (earlier := self._by_key.setdefault(step.key, step)) is not step:
-            self._by_key[step.key] = step
-            one, other = self.resolve(step.id), self.resolve(earlier.id)
-            if one is not other and one.kind is other.kind and sameness.same_key(one, other):
-                self._merge(*sameness.by_duration(one, other))
-        if self._source.setdefault(kind, step.source) != step.source:
-            self._compare_times(step)
+    def _compare_keys(self, step: Step) -> None:
+        one, other = self.resolve(step.id), self.resolve(self._by_key[step.key].id)
+        self._by_key[step.key] = step
+        if one is not other and one.kind is other.kind and sameness.same_key(one, other):
+            self._merge(*sameness.by_duration(one, other))
 
-    def unblock(self, span_id: bytes) -> None:
-        above = self._steps[span_id]
+    def _unblock(self, span_id: bytes) -> None:
+        above = self.steps[span_id]
         for inner_id in self.blocked.pop(span_id):
-            if above.kind is not AGENT or self._steps[inner_id].kind not in (MODEL, TOOL):
+            if above.kind is not AGENT or self.steps[inner_id].kind not in (MODEL, TOOL):
                 self._look_up_from(inner_id, span_id)
 
     def resolve(self, span_id: bytes) -> Step:
         """The step that stands for the one with this id."""
         if span_id not in self.stands_for:
-            return self._steps[span_id]
+            return self.steps[span_id]
         path = []
         while span_id in self.stands_for:
             path.append(span_id)
             span_id = self.stands_for[span_id]
         self.stands_for.update(dict.fromkeys(path, span_id))
-        return self._steps[span_id]
+        return self.steps[span_id]
 
     def _look_up_from(self, inner_id: bytes, span_id: bytes) -> None:
         inner = self.resolve(inner_id)
         kind = inner.kind
         for _ in range(_MAX_BETWEEN):
-            above = self._steps.get(span_id)
+            above = self.steps.get(span_id)
             if above is None or (above.kind is kind and span_id not in self.standing[kind]):
                 if span_id:
                     self.blocked.setdefault(span_id, []).append(inner_id)
@@ -119,8 +126,8 @@ class Distinct:
         kept, echo = (outer, inner) if combined.id == outer.id else (inner, outer)
         standing = self.standing[combined.kind]
         self._sources[combined.id] = self._sources_of(outer) | self._sources_of(inner)
-        self._steps[combined.id] = standing[combined.id] = combined
-        self._steps[echo.id] = replace(echo, kind=ECHO)
+        self.steps[combined.id] = standing[combined.id] = combined
+        self.steps[echo.id] = replace(echo, kind=ECHO)
         del standing[echo.id]
         self.stands_for[echo.id] = combined.id
-        self.merges.append((kept, echo, combined))
+        self._merges.append((kept, echo, combined))

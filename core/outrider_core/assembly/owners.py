@@ -14,6 +14,8 @@ _agent, _end = attrgetter("agent"), attrgetter("end")
 
 
 class Owners:
+    __slots__ = ("_agents", "_named", "_settings", "_sorted", "_steps", "_trajectory", "_work")
+
     def __init__(self, trajectory: Trajectory, settings: CoreSettings) -> None:
         self._trajectory = trajectory
         self._steps = trajectory.steps
@@ -85,15 +87,16 @@ class Owners:
     def _sort_work(self) -> None:
         work, steps, received = self._work, self._steps, self._trajectory.received
         # An agent span that turned out to be an echo hands its work up, as does a span that was missing.
-        for anchor in [anchor for anchor in work if anchor in steps and steps[anchor].kind is not AGENT]:
+        for anchor in list(work):
+            if anchor not in steps or steps[anchor].kind is AGENT:
+                continue
             moved, above = work.pop(anchor), self._agents.nearest(anchor)
             smaller, larger = sorted((moved, work.get(above, [])), key=len)
             larger += smaller
             work[above] = larger
         for step in received[self._sorted :]:
             if step.kind is MODEL or (step.state is ERROR and NODE <= step.kind < WRAPPER):
-                anchor = step.parent if step.parent in work else self._agents.nearest(step.parent)
-                work.setdefault(anchor, []).append(step)
+                (work.get(step.parent) or work.setdefault(self._agents.nearest(step.parent), [])).append(step)
         self._sorted = len(received)
 
 

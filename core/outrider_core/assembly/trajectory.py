@@ -3,6 +3,8 @@
 from itertools import groupby
 from operator import attrgetter
 
+import msgspec
+
 from outrider_core.assembly.ancestry import Ancestry
 from outrider_core.assembly.distinct import Distinct, Merge
 from outrider_core.assembly.summary import Summary
@@ -20,11 +22,15 @@ _start, _end = attrgetter("start"), attrgetter("end")
 _same_call = attrgetter("name", "arguments")
 
 
-class Trajectory:
-    # Defaults on the class keep a new one cheap.
+class Trajectory(msgspec.Struct, gc=False, eq=False):
+    id: bytes
+    steps: dict[bytes, Step] = {}
+    received: list[Step] = []  # as they came, before any merging
+    open: dict[bytes, Step] = {}
+    distinct: Distinct = msgspec.field(default_factory=Distinct)
     root: Step | None = None
     stopped_at: int | None = None
-    waited_ns = 0  # for people
+    waited_ns: int = 0  # for people
     _top: tuple[Step, str] | None = None
     _first: Step | None = None
     _first_agent: Step | None = None
@@ -32,24 +38,29 @@ class Trajectory:
     _paused: Step | None = None
     _session: Step | None = None
     _user: Step | None = None
-    _start, _end = 2**63, 0
-    _other_steps = _tools_checked = 0
-    _looping = False
-    _unpriced = _input = _output = _cache_read = _cache_write = 0
-    _cost = 0.0
+    _start: int = 2**63
+    _end: int = 0
+    _other_steps: int = 0
+    _tools_checked: int = 0
+    _looping: bool = False
+    _unpriced: int = 0
+    _input: int = 0
+    _output: int = 0
+    _cache_read: int = 0
+    _cache_write: int = 0
+    _cost: float = 0.0
+    # The finished ones that stand.
+    calls: dict[bytes, Step] = {}
+    tools: dict[bytes, Step] = {}
+    agents: dict[bytes, Step] = {}
 
-    def __init__(self, trace_id: bytes) -> None:
-        self.id = trace_id
-        self.steps: dict[bytes, Step] = {}
-        self.received: list[Step] = []  # as they came, before any merging
-        self.open: dict[bytes, Step] = {}
-        self.distinct = Distinct(self.steps)
-        self.calls, self.tools, self.agents = self.distinct.standing.values()
+    def __post_init__(self) -> None:
+        self.distinct.steps = self.steps
+        self.distinct.standing = {MODEL: self.calls, TOOL: self.tools, AGENT: self.agents}
 
     def add(self, batch: list[Step]) -> tuple[list[Step], list[Merge]]:
         """Returns the steps that were not here yet, and the twins that they revealed."""
-        steps, distinct = self.steps, self.distinct
-        fresh = []
+        steps, fresh = self.steps, []
         for step in batch:
             if step.id not in steps or (step.end and not steps[step.id].end):
                 steps[step.id] = step
@@ -59,56 +70,60 @@ class Trajectory:
         self.received += fresh
         self._top = None
         self._note_earliest(sorted(fresh, key=_start))
-        calls = []
         # Inner spans first, so that of several possible twins the nearest is already there.
-        by_end = sorted(fresh, key=_end)
-        for step in by_end:
-            if not step.end:
-                self.open[step.id] = step
-                continue
-            kind = step.kind
-            if kind is MODEL:
+        finished = sorted(fresh, key=_end)
+        if self.open or not finished[0].end:
+            finished = self._track_open(finished)
+        calls = []
+        for step in finished:
+            if step.kind is MODEL:
                 calls.append(step)
-                distinct.add(step)
-            elif kind is TOOL:
-                distinct.add(step)
-            elif kind is AGENT:
-                last = self._last_agent
-                if last is None or (step.end, last.start) > (last.end, step.start):
-                    self._last_agent = step
-                distinct.add(step)
-            elif NODE <= kind < WRAPPER:
-                self._other_steps += 1
-                self.waited_ns += step.end - step.start if kind is WAIT else 0
-            if self.open:
-                self.open.pop(step.id, None)
+            elif step.kind is not TOOL:
+                self._note_other(step)
             if not step.parent and (self.root is None or step.end > self.root.end):
                 self.root = step
             if step.state is not OK:
                 self._note_state(step)
-            if step.id in distinct.blocked:
-                distinct.unblock(step.id)
-        self._end = max(self._end, by_end[-1].end)
+        if finished and finished[-1].end > self._end:
+            self._end = finished[-1].end
         self._total(calls, 1)
-        merges, distinct.merges = distinct.merges, []
+        merges = self.distinct.add(finished)
         for kept, echo, combined in merges:
             if combined.kind is MODEL:
                 self._total([kept, echo], -1)
                 self._total([combined], 1)
         return fresh, merges
 
+    def _track_open(self, by_end: list[Step]) -> list[Step]:
+        for step in by_end:
+            if step.end:
+                self.open.pop(step.id, None)
+            else:
+                self.open[step.id] = step
+        self._end = max(self._end, *map(_start, by_end))
+        return [step for step in by_end if step.end]
+
+    def _note_other(self, step: Step) -> None:
+        if step.kind is AGENT:
+            last = self._last_agent
+            if last is None or (step.end, last.start) > (last.end, step.start):
+                self._last_agent = step
+        elif NODE <= step.kind < WRAPPER:
+            self._other_steps += 1
+            self.waited_ns += step.end - step.start if step.kind is WAIT else 0
+
     def _note_earliest(self, by_start: list[Step]) -> None:
-        self._start, self._end = min(self._start, by_start[0].start), max(self._end, by_start[-1].start)
+        if by_start[0].start < self._start:
+            self._start = by_start[0].start
         first = agent = session = user = None
-        for step in reversed(by_start):
+        for step in by_start:
             if step.kind >= NODE:
-                first = step
-                if step.kind is AGENT:
-                    agent = step
-            if step.session:
-                session = step
-            if step.user:
-                user = step
+                first = first or step
+                agent = agent or (step if step.kind is AGENT else None)
+            session = session or (step if step.session else None)
+            user = user or (step if step.user else None)
+            if agent and session and user:
+                break
         if first and (self._first is None or first.start < self._first.start):
             self._first = first
         if agent and (self._first_agent is None or agent.start < self._first_agent.start):

@@ -2,7 +2,16 @@
 
 from outrider_core.assembly.ancestry import Ancestry
 from outrider_core.assembly.trajectory import Trajectory
-from outrider_core.step import ENTRY, WRAPPER, Step
+from outrider_core.step import ENTRY, WAIT, WRAPPER, Step
+
+
+def open_services(trajectory: Trajectory) -> set[str]:
+    """Those whose SDK reported the start of a span that has not ended."""
+    return {step.origin.service for step in trajectory.open.values()}
+
+
+def waiting_services(trajectory: Trajectory) -> set[str]:
+    return {step.origin.service for step in trajectory.open.values() if step.kind is WAIT}
 
 
 def unfinished_services(trajectory: Trajectory) -> set[str]:
@@ -13,7 +22,7 @@ def unfinished_services(trajectory: Trajectory) -> set[str]:
         return step.kind is ENTRY or above is None or not above.end or above.origin.service != step.origin.service
 
     edges = Ancestry(steps, is_last_in_its_service)
-    services = {step.origin.service for step in trajectory.open.values()}
+    services = open_services(trajectory)
     for work in (*trajectory.calls.values(), *trajectory.tools.values(), *trajectory.agents.values()):
         edge = steps.get(edges.nearest(work.id), work)
         above = steps.get(edge.parent)

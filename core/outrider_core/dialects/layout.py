@@ -89,7 +89,7 @@ class Layout:
         self.shape_places = [(fact, index) for fact in SHAPE_FACTS for index in places.get(fact, ())]
         self.pick_shape = itemgetter(ABSENT, *(index for _, index in self.shape_places))
         self.shapes: dict[Any, Any] = {}
-        self.pick_counts = itemgetter(*map(first, COUNT_FACTS))
+        self.counts = [(position, first(fact)) for position, fact in enumerate(COUNT_FACTS) if fact in places]
         self.usage_object = first("usage_object")
         self.has_usage = any(0 <= first(fact) < own for fact in ("input_tokens", "output_tokens", "usage_object"))
         self.session = places.get("session_id", ())

@@ -12,7 +12,7 @@ from outrider_core.dialects.classify import classify
 from outrider_core.dialects.columns import KEY_SEPARATOR, Columns
 from outrider_core.dialects.failures import TOOL_RESULT_IS_ERROR, read_failure, was_cut_short
 from outrider_core.dialects.layout import ABSENT, Layout, Vocabulary
-from outrider_core.dialects.usage import fill_from_usage_object, read_usage
+from outrider_core.dialects.usage import COUNT_FACTS, fill_from_usage_object, read_usage
 from outrider_core.dialects.values import COUNTS, NAMES, Memo, as_name, decode
 from outrider_core.prices.book import PriceBook
 from outrider_core.prices.tariff import Tariff
@@ -37,7 +37,7 @@ _PLAIN_FIELDS = (
     "flags",
     "dropped_attributes_count",
 )
-_count = COUNTS.__getitem__
+_NO_COUNTS: list[int | None] = [None] * len(COUNT_FACTS)
 _BANDS = re.compile(r"\s*(\d{1,9})\s*,\s*(\d{1,9})\s*")
 # LangChain wraps a tool's arguments together with the run's tags and counters, which differ on every call.
 _WRAPPED_ARGUMENTS = re.compile(rb'\{"input_str": "((?:[^"\\]|\\.)*)"')
@@ -134,7 +134,9 @@ class Reader:
             if kind is MODEL:
                 step.model = shape.model
                 step.key = values[layout.response_id]
-                counts = list(map(_count, layout.pick_counts(values)))
+                counts = _NO_COUNTS.copy()
+                for position, place in layout.counts:
+                    counts[position] = COUNTS[values[place]]
                 if layout.usage_object != ABSENT:
                     counts = fill_from_usage_object(counts, str(decode(values[layout.usage_object])))
                 usage = step.usage = read_usage(counts, dropped > 0)

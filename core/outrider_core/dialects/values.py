@@ -1,14 +1,15 @@
 """Decodes attribute values. Most repeat, so each decoder remembers its answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, TypeVar
 
 from outrider_core.wire import AnyValue, plain
 
-K = TypeVar("K")
+K = TypeVar("K", bound=Sized)
 V = TypeVar("V")
 
 MAX_NAME_LENGTH = 256
+_STRING_TAG = 0x0A
 MAX_COUNT = 10**12
 # A count that is there but makes no sense, as opposed to one that is absent.
 UNREADABLE = -1
@@ -28,7 +29,7 @@ class Memo(dict[K, V]):
         value = self._compute(key)
         if len(self) >= self._capacity:
             self.clear()
-        if not isinstance(key, bytes | str) or len(key) <= 1024:
+        if len(key) <= 1024:
             self[key] = value
         return value
 
@@ -42,6 +43,13 @@ def as_name(value: object) -> str:
     return "" if value is None else str(value)[:MAX_NAME_LENGTH].replace("\0", "\ufffd")
 
 
+def _name(raw: Raw) -> str:
+    # Every new session comes through here. A short string is its tag, its length and its text.
+    if type(raw) is bytes and 2 <= len(raw) < 130 and raw[0] == _STRING_TAG and raw[1] == len(raw) - 2:
+        return as_name(raw[2:].decode(errors="replace"))
+    return as_name(decode(raw))
+
+
 def _count(raw: Raw) -> int | None:
     value = decode(raw)
     if value is None or value == "":
@@ -53,5 +61,5 @@ def _count(raw: Raw) -> int | None:
     return round(number) if 0 <= number <= MAX_COUNT and not isinstance(value, bool) else UNREADABLE
 
 
-NAMES: Memo[Raw, str] = Memo(lambda raw: as_name(decode(raw)))
+NAMES: Memo[Raw, str] = Memo(_name)
 COUNTS: Memo[Raw, int | None] = Memo(_count, 50_000)
