@@ -95,18 +95,35 @@ def _read_environment() -> dict[str, Any]:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        document = yaml.load(path.read_bytes(), _Loader)
+        document = yaml.load(text := path.read_bytes(), _Loader)
     except OSError as error:
         raise Problem(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         # Not the error's own text, which quotes the line, and that may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Problem(f"{path}: line {line}: not valid YAML: {error.problem}") from None
+        raise Problem(f"{path}: line {line}: not valid YAML: {error.problem}{_unseen_cause(text)}") from None
     except yaml.YAMLError as error:
         raise Problem(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except (ValueError, LookupError, AttributeError):
+        raise Problem(f"{path}: not valid YAML: a value does not fit its `!!` tag") from None
     if not isinstance(document, dict | None):
         raise Problem(f"{path}: expected `key: value` lines")
+    _refuse_blank_budget_keys(path, (document or {}).get("budgets"))
     return _without_blanks(document or {})
+
+
+def _unseen_cause(text: bytes) -> str:
+    if "\N{NO-BREAK SPACE}".encode() in text:
+        return "; the file has no-break spaces, as from a web page: type plain ones"
+    return "; the file has tabs: indent with spaces" if b"\t" in text else ""
+
+
+def _refuse_blank_budget_keys(path: Path, budgets: object) -> None:
+    """A template's unset variable would otherwise drop a limit, or widen it to every agent or scope."""
+    for number, budget in enumerate(budgets if isinstance(budgets, list) else ()):
+        for key, value in budget.items() if isinstance(budget, dict) else ():
+            if value is None or (key, value) == ("agent", ""):
+                raise Problem(f"{path}: budgets.{number}.{key}: expected a value; or leave the key out")
 
 
 class _Loader(yaml.SafeLoader):

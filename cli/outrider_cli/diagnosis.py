@@ -3,13 +3,16 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from outrider_cli.reloading import Reloader
+from outrider_cli.render import dollars
 from outrider_control.control import Control
 from outrider_control.limits import in_scope
 from outrider_core import catalogue
+from outrider_core.settings import Budget
 from outrider_receiver.receiver import Receiver
 from outrider_receiver.records import Signal
 from outrider_store.database import StoreError
@@ -18,6 +21,7 @@ from outrider_store.store import Store
 
 _DAY = 86_400
 _SCRAPE_SECONDS = 300
+_SAVE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,13 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(ordered[:8]) + (f" and {len(ordered) - 8} more" if len(ordered) > 8 else "")
 
 
+def _describe(budget: Budget) -> str:
+    scope = "".join(
+        f" in {key} {value!r}" for key, value in budget if key in catalogue.SCOPE_LABELS and value is not None
+    )
+    return (budget.agent or "every agent") + scope
+
+
 class Diagnosis:
     def __init__(self, receiver: Receiver, control: Control, store: Store, configuration: Reloader) -> None:
         self._reloader = configuration
@@ -42,6 +53,9 @@ class Diagnosis:
 
     async def run(self) -> list[Check]:
         today = int(time.time() // _DAY)
+        # So that spans which have just arrived are not taken for unrecognised ones.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._control.ports.saved(), _SAVE_SECONDS)
         checks = [self._spans(), await self._tempo(), self._prometheus(), self._sdks(), self._configuration()]
         try:
             by = ("day", "environment", "tenant", "agent_id", "model")
@@ -75,6 +89,11 @@ class Diagnosis:
             return Check(
                 "spans", "warn" if received else "fail", f"{received:,} arrived, {denied:,} requests were denied", fix
             )
+        reasons = ("malformed", "too_large", "unsupported")
+        if refused := [f"{n:,} {reason}" for reason in reasons if (n := self._total(catalogue.REFUSED, reason))]:
+            fix = "Match the sender's protocol to the port, use gzip or no compression, or raise max_request_size."
+            finding = f"{received:,} arrived, and requests were refused: {', '.join(refused)}"
+            return Check("spans", "warn" if received else "fail", finding, fix)
         if not received:
             fix = "Point OTEL_EXPORTER_OTLP_ENDPOINT, or the Collector's exporter, at --otlp-grpc or --otlp-http."
             return Check("spans", "fail", "none has arrived since the start", fix)
@@ -84,8 +103,8 @@ class Diagnosis:
         if calls:
             return Check("dialects", "ok", f"{calls:,} model calls in the latest {trajectories:,} trajectories")
         fix = "Instrument the model client, or name your own keys under `attributes` and `span_names`."
-        state: Any = "fail" if self._total(catalogue.RECEIVED, "traces") else "warn"
-        return Check("dialects", state, "no span has been recognised as a model call", fix)
+        received = self._total(catalogue.RECEIVED, "traces")
+        return Check("dialects", "fail" if received else "warn", "no span has been recognised as a model call", fix)
 
     async def _tempo(self) -> Check:
         forwarder = self._receiver.forwarder
@@ -124,7 +143,7 @@ class Diagnosis:
         budgets = self._control.budgets
         seen |= set(budgets.ledger.accounts)
         idle = [
-            budget.agent or "every agent"
+            _describe(budget)
             for budget in budgets.budgets
             if not any(budget.agent in (None, account[2]) and in_scope(budget, account[:2]) for account in seen)
         ]
@@ -140,4 +159,5 @@ def _prices(spend: list[dict[str, Any]]) -> Check:
         return Check("prices", "ok", "every call since yesterday has a price")
     finding = f"{sum(row['unpriced_calls'] for row in unpriced):,} calls of {_some(row['model'] for row in unpriced)}"
     fix = "Add the model under prices.aliases or prices.models. If its calls have no usage, stream with include_usage."
-    return Check("prices", "warn", f"{finding} since yesterday have no price", fix)
+    assumed = dollars(sum(row["assumed_usd"] for row in unpriced))
+    return Check("prices", "warn", f"{finding} since yesterday have no price; budgets count them as {assumed}", fix)

@@ -41,6 +41,9 @@ class Reloader:
                 continue
             self._loaded = seen
             try:
+                # What a failed write leaves must not lift every budget.
+                if seen is not None and not seen.strip():
+                    raise Problem(f"{self._path}: the file is empty; to remove the budgets, write `budgets: []`")
                 settings = self._load()
             except Problem as problem:
                 self.problem = "; ".join(str(problem).splitlines())

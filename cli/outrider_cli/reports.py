@@ -3,7 +3,7 @@
 import csv
 import sys
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option, Typer
 
@@ -15,7 +15,8 @@ from outrider_cli.options import AsJson, Config, DataDir, Environment, Tenant, U
 commands = Typer()
 
 Day = Annotated[datetime | None, Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="In UTC, and included.")]
-_AMOUNTS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd")
+_COUNTS = ("calls", "unpriced_calls", "input_tokens", "output_tokens")
+_AMOUNTS = (*_COUNTS, "cost_usd", "assumed_usd")
 _NAMES = {"agent": "agent_id", "user": "user_id"}
 
 
@@ -43,7 +44,7 @@ def cost(
     as_json: AsJson = False,
 ) -> None:
     """Report what was spent. The ledger goes back 400 days."""
-    words = [word.strip() for word in ",".join(by or ["day"]).split(",")]
+    words = list(dict.fromkeys(word.strip() for word in ",".join(by or ["day"]).split(",")))
     days = {"since": since and since.date(), "until": until and until.date()}
     with reported():
         answer = Client.find(url, data_dir, config).get(
@@ -56,22 +57,22 @@ def cost(
         header = [*groups, *_AMOUNTS]
         csv.writer(sys.stdout).writerows([header, *([_cell(row[name]) for name in header] for row in rows)])
     else:
-        if len(rows) > 1:
-            total = {name: sum(row[name] or 0 for row in rows) for name in _AMOUNTS}
-            rows = [
-                *rows,
-                dict.fromkeys(groups, " ") | {groups[0]: "total"} | total | {"cost_usd": total["cost_usd"] or None},
-            ]
-        table = [
-            [
-                *(row[name] for name in groups),
-                *(f"{row[name]:,}" for name in _AMOUNTS[:-1]),
-                render.dollars(row["cost_usd"]),
-            ]
-            for row in rows
-        ]
         header = [*map(str.upper, words), "CALLS", "UNPRICED", "TOKENS IN", "TOKENS OUT", "COST"]
+        table = [[*(row[name] for name in groups), *_amounts(row)] for row in rows]
+        total = {name: sum(row[name] or 0 for row in rows) for name in _AMOUNTS}
+        if len(rows) > 1:
+            priced = any(row["cost_usd"] is not None for row in rows)
+            table.append(
+                ["total", *" " * (len(groups) - 1), *_amounts(total if priced else total | {"cost_usd": None})]
+            )
         render.print_table(header, table, "Nothing was spent.")
+        if total["unpriced_calls"]:
+            assumed = render.dollars(total["assumed_usd"])
+            print(f"The cost leaves out the unpriced calls. Budgets count them as {assumed}.", file=sys.stderr)
+
+
+def _amounts(row: dict[str, Any]) -> list[str]:
+    return [*(f"{row[name]:,}" for name in _COUNTS), render.dollars(row["cost_usd"])]
 
 
 @commands.command()

@@ -52,6 +52,9 @@ class Alerts:
         await self._holds.save()
         return results
 
+    def _is_exempt_anywhere(self, agent: str) -> bool:
+        return any((one.source, one.kind, one.subject) == ("exemption", "agent", agent) for one in self._holds.listed())
+
     async def _act(self, alert: Alert) -> str:
         labels, notes = alert.labels, alert.annotations or {}
         agent, name = as_name(labels.get("agent_id")), as_name(labels.get("alertname")) or "an alert"
@@ -80,7 +83,9 @@ class Alerts:
             known if known and repeated else Hold(its_id, "agent", agent, "alert", reason, "alert", scope[0], scope[1])
         )
         self._holds.change([replace(hold, until=until, episode=episode)])
-        if hold.lifted or self._holds.is_exempt(agent, *scope):
+        # An alert about every scope would stop the runs of the one scope that an operator has let through.
+        let_through = repeated and None in scope and self._is_exempt_anywhere(agent)
+        if hold.lifted or let_through or self._holds.is_exempt(agent, *scope):
             return "repeated" if repeated else "ignored"
         if not repeated:
             await self._audit.note(who, "block", f"agent {agent}", reason, "held")

@@ -1,21 +1,24 @@
 """Holds the ledger against the budgets, and stops and holds the agents that cross them."""
 
+import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
 
 from outrider_control.audit import Audit
 from outrider_control.holds import Holds, hold_id
 from outrider_control.ledger import DAY, WINDOWS, Account, Ledger, days_of_month, first_slot_of_hour
-from outrider_control.limits import Breach, Use, in_scope, uses
+from outrider_control.limits import Breach, in_scope, uses
 from outrider_control.ports import Ports, Reading
 from outrider_control.relay import Relay
+from outrider_control.tab import Tab
 from outrider_core import catalogue
 from outrider_core.assembly.changes import Changes
 from outrider_core.assembly.run import Run
-from outrider_core.assembly.unfinished import is_at_work, unfinished_services
+from outrider_core.assembly.unfinished import unfinished_services
 from outrider_core.settings import AssumedPrice, Budget, CoreSettings
 from outrider_core.words import RUNNING
 from outrider_store.orders import Hold
@@ -25,7 +28,17 @@ from outrider_store.writer import Joined
 
 _WHO = "budget"
 _PER_TRAJECTORY = [name for name in Budget.model_fields if name.endswith("_per_trajectory")]
+# A shorter run's tab is added up anew each time: keeping it would keep its steps from being packed.
+_LONG_RUN = 200
 Spawn = Callable[[Coroutine[Any, Any, object]], None]
+
+
+class _Timer(NamedTuple):
+    """By `time.monotonic`."""
+
+    due: float
+    heard_at: float
+    run: Run
 
 
 class Budgets:
@@ -43,9 +56,13 @@ class Budgets:
         self._per_trajectory: list[Budget] = []
         # What has been acted on, so that one crossing is reported once.
         self._crossed_runs: dict[bytes, set[str]] = {}
-        self._crossed_windows: set[tuple[Account, str, str]] = set()
-        # For runs under a time limit: their use when last heard from, and when that was.
-        self._timed: dict[bytes, tuple[list[Use], float]] = {}
+        self._crossed_windows = {(_account(hold), hold.code, "stop") for hold in self._own_holds()}
+        self._stopping: dict[bytes, asyncio.Future[Any]] = {}
+        # Over a budget, and let through by `unblock --for`.
+        self._excused: set[Account] = set()
+        self._tabs: dict[bytes, Tab] = {}
+        self._timers: dict[bytes, _Timer] = {}
+        self._has_new_limits = False
         now = time.time()
         self.ledger = Ledger(settings.prices.assumed)
         by_day = store.spend.report(
@@ -61,65 +78,102 @@ class Budgets:
         ]
         self.named_agents.clear()
         self.named_agents.update(budget.agent for budget in budgets if budget.agent)
-        self._timed.clear()
+        self._tabs.clear()
+        self._timers = {trace_id: timer._replace(due=0) for trace_id, timer in self._timers.items()}
+        self._has_new_limits = True
 
     def review(self, run: Run) -> None:
         """Sees a run as soon as it has new steps."""
         if not self.budgets:
             return
-        now = time.time()
-        for account in self.ledger.charge_provisionally(run.id, run.unsettled_calls(self._settings), now):
-            for breach in self._check_windows(account, now):
+        tab, charged = self._charge(run)
+        for account in charged:
+            for breach in self._check_windows(account, time.time()):
                 self._stop(run, breach)
-        self._timed.pop(run.id, None)
-        if self._per_trajectory and not run.marks.absorbed:
-            found = list(uses(run, self._per_trajectory, self._settings, self.ledger.assumed))
-            for breach in filter(None, map(Use.breach, found)):
-                if self._is_news(run.id, breach):
-                    self._stop(run, breach)
-            timed = [use for use in found if use.budget.seconds_per_trajectory and _goes_on(run, use.agent)]
-            if timed and run.marks.status is RUNNING:
-                self._timed[run.id] = timed, time.monotonic()
+        self._check_run(run, tab, time.monotonic(), 0)
+
+    def _charge(self, run: Run) -> tuple[Tab, set[Account]]:
+        """Brings the run's tab and its provisional charges up to date. With the accounts that have a new charge."""
+        now, unsettled, owners = time.time(), run.marks.uncounted, run.owners(self._settings)
+        tab = self._tabs.pop(run.id, None)
+        if tab and tab.trajectory is run.trajectory and not run.marks.absorbed:
+            charges = {one: tab.charge(one) if one in unsettled else None for one in tab.catch_up(owners)}
+        else:
+            tab = Tab(run.trajectory, self.ledger.assumed)
+            tab.catch_up(owners)
+            self.ledger.release(run.id, unsettled, now)
+            charges = {one: tab.charge(one) for one in unsettled}
+        if len(run.trajectory.steps) > _LONG_RUN:
+            self._tabs[run.id] = tab
+        return tab, self.ledger.charge_provisionally(run.id, charges, now)
+
+    def _check_run(self, run: Run, tab: Tab, heard_at: float, silence: float) -> None:
+        self._timers.pop(run.id, None)
+        if not self._per_trajectory or run.marks.absorbed:
+            return
+        next_limit = inf
+        for use in uses(run, tab, self._per_trajectory, self._settings):
+            for breach in use.breaches(silence):
+                self._report_once(run.id, breach)
+                self._stop(run, breach)
+            # A millisecond's margin, as seconds are rounded to that.
+            if use.seconds_left + 0.001 > silence:
+                next_limit = min(next_limit, use.seconds_left + 0.001)
+        if next_limit < inf:
+            self._timers[run.id] = _Timer(heard_at + next_limit, heard_at, run)
 
     def consume(self, changes: Changes) -> Joined | None:
         now = time.time()
         daily, recent = self.ledger.settle(changes.settled, now)
-        if self.budgets or self.ledger.has_provisional:
+        if self.budgets or self.ledger.has_provisional or self._crossed_runs:
             for trace_id in (one for settled in changes.settled for one in settled.settled_traces()):
                 run = changes.unsettled.get(trace_id)
-                self.ledger.charge_provisionally(trace_id, run.unsettled_calls(self._settings) if run else [], now)
+                self.ledger.release(trace_id, run.marks.uncounted if run else (), now)
                 if run is None:
-                    self._crossed_runs.pop(trace_id, None)
-                if run is None or run.marks.status is not RUNNING:
-                    self._timed.pop(trace_id, None)
-            for account in {call.owner[:3] for settled in changes.settled for call, _, _ in settled.moved}:
-                self._check_windows(account, now)
+                    for of_runs in (self._crossed_runs, self._tabs, self._timers):
+                        of_runs.pop(trace_id, None)
+            # A charge that has moved, or that came before its budget did, has not been checked yet.
+            for account in {row[1:4] for row in daily}:
+                self._check_windows(account, now, hold_again=False)
         return partial(add_spend, daily=daily, recent=recent) if daily else None
 
     def check_all(self) -> None:
+        self._has_new_limits = False
         for account in self.ledger.accounts:
             self._check_windows(account, time.time())
 
     def tick(self) -> None:
         """Lifts the holds that their window allows, and stops the runs whose time is up."""
-        now, still = time.time(), set[tuple[Account, str, str]]()
-        holds = [hold for hold in self._holds.listed() if hold.source == "budget"]
-        held = {(hold.environment or "", hold.tenant or "", hold.subject) for hold in holds}
-        for account in held | {account for account, _, _ in self._crossed_windows}:
+        if self._has_new_limits:
+            self.check_all()
+        self._review_holds(time.time())
+        now = time.monotonic()
+        for _, heard_at, run in [timer for timer in self._timers.values() if timer.due <= now]:
+            del self._timers[run.id]
+            # Silence is no work once every agent has returned, though the root may never come.
+            if run.marks.status is RUNNING and _goes_on(run) and not run.trajectory.is_whole():
+                tab = Tab(run.trajectory, self.ledger.assumed)
+                tab.catch_up(run.owners(self._settings))
+                self._check_run(run, tab, heard_at, now - heard_at)
+
+    def _own_holds(self) -> list[Hold]:
+        return [hold for hold in self._holds.listed() if hold.source == "budget"]
+
+    def _review_holds(self, now: float) -> None:
+        holds, still = self._own_holds(), set[tuple[Account, str, str]]()
+        for account in {*map(_account, holds), *(account for account, _, _ in self._crossed_windows)}:
             still |= {(account, one.limit, one.budget.action) for one in self._window_breaches(account, now)}
         self._crossed_windows &= still
         for hold in holds:
-            if ((hold.environment or "", hold.tenant or "", hold.subject), hold.code, "stop") not in still:
+            if (_account(hold), hold.code, "stop") not in still:
                 self._holds.change(remove=[hold.id])
                 self._spawn(
                     self._audit.note(_WHO, "unblock", f"agent {hold.subject}", f"{hold.code} allows it", "lifted")
                 )
-        for trace_id, (found, heard_at) in list(self._timed.items()):
-            for use in found:
-                if use.seconds + (silence := time.monotonic() - heard_at) > (use.budget.seconds_per_trajectory or 0):
-                    breach = Breach(use.budget, use.scope, use.agent, "seconds_per_trajectory", use.seconds + silence)
-                    if self._is_news(trace_id, breach) and breach.budget.action == "stop":
-                        self._relay.stop(trace_id, _WHO, breach.reason, breach.limit)
+        excused = {account for account, _, _ in still if self._holds.is_exempt(account[2], *account[:2])}
+        for account in self._excused - excused:
+            self._check_windows(account, now)
+        self._excused = excused
 
     def _window_breaches(self, account: Account, now: float) -> Iterator[Breach]:
         for budget, window, limit in self._window_limits(account):
@@ -131,13 +185,16 @@ class Budgets:
             if budget.agent in (None, account[2]) and in_scope(budget, account[:2]):
                 yield from ((budget, name, limit) for name in WINDOWS if (limit := getattr(budget, name)) is not None)
 
-    def _check_windows(self, account: Account, now: float) -> list[Breach]:
-        """Holds the agent where it is over a budget. Returns the breaches that stop runs."""
+    def _check_windows(self, account: Account, now: float, hold_again: bool = True) -> list[Breach]:
+        """Holds the agent where it is over a budget. Returns the breaches that stop runs.
+
+        Without `hold_again`, a hold that an operator has lifted stays lifted.
+        """
         environment, tenant, agent = account
         stopping = []
         for breach in self._window_breaches(account, now):
             key = (account, breach.limit, breach.budget.action)
-            if key not in self._crossed_windows:
+            if is_news := key not in self._crossed_windows:
                 self._crossed_windows.add(key)
                 self._report(breach, f"agent {agent}")
             if breach.budget.action != "stop" or self._holds.is_exempt(agent, environment, tenant):
@@ -145,23 +202,23 @@ class Budgets:
             stopping.append(breach)
             until = self.ledger.allows_again_at(account, breach.limit, getattr(breach.budget, breach.limit), now)
             hold = self._holds.get(its_id := hold_id("budget", account, breach.limit))
-            if hold is None:
+            if hold is None and (is_news or hold_again):
                 self._holds.change(
                     [Hold(its_id, "agent", agent, "budget", breach.reason, breach.limit, *account[:2], until)]
                 )
                 self._spawn(self._audit.note(_WHO, "block", f"agent {agent}", breach.reason, "held"))
-                self._spawn(self._relay.stop_agent(agent, environment, tenant, _WHO, breach.reason, breach.limit))
-            elif until > (hold.until or until):
+                self._spawn(self._stop_agent(breach))
+            elif hold and until > (hold.until or until):
                 self._holds.change([replace(hold, until=until)])
         return stopping
 
-    def _is_news(self, trace_id: bytes, breach: Breach) -> bool:
+    def _report_once(self, trace_id: bytes, breach: Breach) -> None:
         crossed = self._crossed_runs.setdefault(trace_id, set())
-        if (key := f"{breach.limit} {breach.budget.action}") in crossed:
-            return False
-        crossed.add(key)
-        self._report(breach, trace_id.hex())
-        return True
+        if (key := f"{breach.agent} {breach.limit} {breach.budget.action}") not in crossed:
+            crossed.add(key)
+            # A stopped run is reviewed again after a restart, and for each late span.
+            if not self._relay.has_stopped(trace_id):
+                self._report(breach, trace_id.hex())
 
     def _report(self, breach: Breach, target: str) -> None:
         self._ports.count(
@@ -171,12 +228,25 @@ class Budgets:
             self._spawn(self._audit.note(_WHO, "stop", target, breach.reason, "would have stopped"))
 
     def _stop(self, run: Run, breach: Breach) -> None:
-        if breach.budget.action == "stop" and not self._relay.has_stopped(run.id) and _goes_on(run, None):
-            self._relay.stop(run.id, _WHO, breach.reason, breach.limit)
+        trace_id = run.id
+        # Without an SDK the relay knows of a stop only once it has asked the store, and spans may come meanwhile.
+        if breach.budget.action != "stop" or trace_id in self._stopping or self._relay.has_stopped(trace_id):
+            return
+        if _goes_on(run):
+            answer = self._stopping[trace_id] = self._relay.stop(trace_id, _WHO, breach.reason, breach.limit)
+            answer.add_done_callback(lambda _: self._stopping.pop(trace_id))
+
+    async def _stop_agent(self, breach: Breach) -> None:
+        # First the run that crossed, or the relay would stop and count it twice.
+        if unknown := [answer for one, answer in self._stopping.items() if not self._relay.has_stopped(one)]:
+            await asyncio.wait(unknown)
+        await self._relay.stop_agent(breach.agent, *breach.scope, _WHO, breach.reason, breach.limit)
 
     def readings(self) -> Iterator[Reading]:
         now = time.time()
-        for account in self.ledger.accounts[: catalogue.MAX_LABEL_VALUES] if self.budgets else ():
+        accounts = self.ledger.accounts if self.budgets else []
+        accounts.sort(key=lambda account: (account[2] not in self.named_agents, account))
+        for account in accounts[: catalogue.MAX_LABEL_VALUES]:
             strictest: dict[tuple[str, str], float] = {}
             for budget, window, limit in self._window_limits(account):
                 strictest[window, budget.action] = min(limit, strictest.get((window, budget.action), limit))
@@ -185,9 +255,11 @@ class Budgets:
                 yield catalogue.BUDGET_SPENT, (*account, window, action), self.ledger.spent(account, window, now)
 
 
-def _goes_on(run: Run, agent: str | None) -> bool:
-    """Whether there is anything left to stop: of the run, or of one agent in it."""
+def _account(hold: Hold) -> Account:
+    return hold.environment or "", hold.tenant or "", hold.subject
+
+
+def _goes_on(run: Run) -> bool:
+    """Whether there is anything left to stop."""
     trajectory = run.trajectory
-    if agent and agent != (trajectory.top()[1] or agent):
-        return is_at_work(agent, trajectory)
-    return trajectory.root is None or bool(unfinished_services(trajectory))
+    return trajectory.root is None or bool(trajectory.open or unfinished_services(trajectory))

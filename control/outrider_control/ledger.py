@@ -1,11 +1,11 @@
 """What each agent has spent in the windows that budgets look at. It takes values and the time, and does no I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from outrider_core.assembly.settled import NO_USAGE, Call, Owner, Settled
+from outrider_core.assembly.settled import NO_USAGE, Owner, Settled
 from outrider_core.settings import AssumedPrice
 from outrider_core.step import Step
 from outrider_store.spend import SLOT_SECONDS
@@ -23,6 +23,15 @@ Account = tuple[str, str, str]
 _Daily = dict[Owner, dict[tuple[int, str], list[Any]]]
 
 
+class Charge(NamedTuple):
+    """What one model call counts against budgets."""
+
+    account: Account
+    end: int
+    usd: float
+    tokens: int
+
+
 def first_slot_of_hour(now: float) -> int:
     return int(now // SLOT_SECONDS) - _SLOTS_AN_HOUR + 1
 
@@ -34,7 +43,7 @@ def days_of_month(now: float) -> tuple[int, int]:
     return (first - _EPOCH).days, (following - _EPOCH).days
 
 
-def charge_of(call: Call | Step, assumed: AssumedPrice) -> float:
+def charge_of(call: Step, assumed: AssumedPrice) -> float:
     """A call without a price is charged an assumed one, so that it cannot slip past a budget."""
     if call.cost is not None:
         return call.cost
@@ -52,7 +61,7 @@ class Ledger:
         self.assumed = assumed
         self._by_slot: dict[Account, dict[int, float]] = {}
         self._by_day: dict[Account, dict[int, float]] = {}
-        self._provisional: dict[bytes, list[tuple[Account, int, float]]] = {}
+        self._provisional: dict[bytes, dict[bytes, tuple[Account, int, float]]] = {}
 
     def restore(self, recent: Iterable[Any], daily: Iterable[dict[str, Any]]) -> None:
         for slot, environment, tenant, agent, usd in recent:
@@ -69,17 +78,25 @@ class Ledger:
     def has_provisional(self) -> bool:
         return bool(self._provisional)
 
-    def charge_provisionally(self, trace_id: bytes, calls: list[Call], now: float) -> set[Account]:
-        """Replaces what this trace had been charged ahead of settling. Returns the accounts that it is charged to."""
-        before = self._provisional.pop(trace_id, [])
-        latest = int(now // SLOT_SECONDS)
-        after = [(call.owner[:3], min(call.end // _SLOT_NS, latest), charge_of(call, self.assumed)) for call in calls]
-        if after:
-            self._provisional[trace_id] = after
-        for sign, charges in ((-1, before), (1, after)):
-            for account, slot, usd in charges:
-                self._add(account, slot, sign * usd)
-        return {account for account, _, _ in set(after).difference(before)}
+    def charge_provisionally(self, trace_id: bytes, calls: Mapping[bytes, Charge | None], now: float) -> set[Account]:
+        """Replaces those calls' charges ahead of settling. Returns the accounts that have a new charge."""
+        charged, latest, accounts = self._provisional.pop(trace_id, {}), int(now // SLOT_SECONDS), set()
+        for span_id, charge in calls.items():
+            if before := charged.pop(span_id, None):
+                self._add(before[0], before[1], -before[2])
+            if charge:
+                after = charged[span_id] = charge.account, min(charge.end // _SLOT_NS, latest), charge.usd
+                self._add(*after)
+                if after != before:
+                    accounts.add(charge.account)
+        if charged:
+            self._provisional[trace_id] = charged
+        return accounts
+
+    def release(self, trace_id: bytes, unsettled: Container[bytes], now: float) -> None:
+        """Takes back the trace's provisional charges, but for the calls that are still unsettled."""
+        if charged := self._provisional.get(trace_id):
+            self.charge_provisionally(trace_id, {one: None for one in charged if one not in unsettled}, now)
 
     def settle(self, batch: Iterable[Settled], now: float) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
         """Books final charges. Returns the daily and the recent rows to add to the store."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 
-from outrider_control.ledger import charge_of
+from outrider_control.tab import Share, Tab
 from outrider_core.assembly.run import Run
-from outrider_core.settings import AssumedPrice, Budget, CoreSettings
-from outrider_core.words import Scope
+from outrider_core.settings import Budget, CoreSettings
+from outrider_core.words import RUNNING, Scope
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,11 @@ class Breach:
     @property
     def reason(self) -> str:
         unit, allowed = "$" if self.limit.startswith("usd") else "", getattr(self.budget, self.limit)
-        return f"{self.agent} is at {unit}{self.used:.6g} of its budget of {unit}{allowed:g} ({self.limit})"
+        return f"{self.agent} is at {unit}{_plain(self.used)} of its budget of {unit}{_plain(allowed)} ({self.limit})"
+
+
+def _plain(number: float) -> str:
+    return f"{number:,.6f}".rstrip("0").rstrip(".")
 
 
 def in_scope(budget: Budget, scope: Scope) -> bool:
@@ -38,41 +43,48 @@ class Use:
     tokens: int
     calls: int
     seconds: float
+    clock_runs: bool
 
-    def breach(self) -> Breach | None:
+    def breaches(self, silence: float) -> Iterator[Breach]:
+        """`silence` is the time since the run's last span."""
         # With nothing left no call can be paid for, while a run may use its last allowed call and then return.
         budget = self.budget
         if budget.usd_per_trajectory is not None and self.calls and round(self.usd, 12) >= budget.usd_per_trajectory:
-            return Breach(budget, self.scope, self.agent, "usd_per_trajectory", self.usd)
+            yield Breach(budget, self.scope, self.agent, "usd_per_trajectory", self.usd)
         for limit, used in (
             ("tokens_per_trajectory", self.tokens),
             ("llm_calls_per_trajectory", self.calls),
-            ("seconds_per_trajectory", self.seconds),
+            ("seconds_per_trajectory", round(self.seconds + silence * self.clock_runs, 3)),
         ):
             if (allowed := getattr(budget, limit)) is not None and used > allowed:
-                return Breach(budget, self.scope, self.agent, limit, used)
-        return None
+                yield Breach(budget, self.scope, self.agent, limit, used)
+
+    @property
+    def seconds_left(self) -> float:
+        allowed = self.budget.seconds_per_trajectory
+        return allowed - self.seconds if allowed and self.clock_runs else inf
 
 
-def uses(run: Run, budgets: list[Budget], settings: CoreSettings, assumed: AssumedPrice) -> Iterator[Use]:
+def uses(run: Run, tab: Tab, budgets: list[Budget], settings: CoreSettings) -> Iterator[Use]:
     """The top agent answers for the whole trajectory, and a sub-agent for its own calls."""
     trajectory = run.trajectory
     summary = trajectory.summarize(run.marks.status, settings)
-    worked = (summary.end_ns - summary.start_ns - trajectory.waited_ns) / 1e9
+    scope, root, running = summary.scope, trajectory.root, run.marks.status is RUNNING
     for budget in budgets:
-        if not in_scope(budget, summary.scope):
+        if not in_scope(budget, scope):
             continue
-        if budget.agent in (None, summary.agent_id):
-            unpriced = (
-                [call for call in trajectory.calls.values() if call.cost is None] if summary.unpriced_calls else []
+        if budget.agent is None or budget.agent == summary.agent_id:
+            usd = sum(share.usd for share in tab.shares.values())
+            seconds = (summary.end_ns - summary.start_ns - trajectory.waited_ns) / 1e9
+            at_work = root is None or bool(trajectory.open) or summary.end_ns > root.end
+            yield Use(
+                budget, scope, summary.agent_id, usd, summary.tokens, summary.llm_calls, seconds, running and at_work
             )
-            usd = summary.cost_usd + sum(charge_of(call, assumed) for call in unpriced)
-            yield Use(budget, summary.scope, summary.agent_id, usd, summary.tokens, summary.llm_calls, worked)
-        elif budget.agent and (named := [step for step in trajectory.received if step.agent == budget.agent]):
-            owners = run.owners(settings)
-            own = [call for call in trajectory.calls.values() if owners.best(call) == budget.agent]
-            in_flight = sum(owners.best(call) == budget.agent for call in trajectory.calls_in_flight())
-            tokens = sum((call.usage.input or 0) + (call.usage.output or 0) for call in own if call.usage)
-            usd = sum(charge_of(call, assumed) for call in own)
-            seconds = (max(step.end or summary.end_ns for step in named) - min(step.start for step in named)) / 1e9
-            yield Use(budget, summary.scope, budget.agent, usd, tokens, len(own) + in_flight, seconds)
+            continue
+        share, owners = tab.shares.get(budget.agent) or Share(), run.owners(settings)
+        in_flight = trajectory.calls_in_flight() if trajectory.open else ()
+        calls = share.calls + sum(owners.best(call) == budget.agent for call in in_flight)
+        starts = [step.start for step in trajectory.open.values() if step.agent == budget.agent]
+        starts += [share.busy_since] if share.busy_since else []
+        worked = share.worked + (summary.end_ns - max(min(starts), share.returned_at) if starts else 0)
+        yield Use(budget, scope, budget.agent, share.usd, share.tokens, calls, worked / 1e9, running and bool(starts))

@@ -1,6 +1,7 @@
 """The ledger's tables. Every write adds, so that replicas can share them."""
 
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import Any
 
 from sqlalchemy import Connection, func, select
@@ -11,6 +12,8 @@ from outrider_store.tables import daily_spend, recent_spend
 SLOT_SECONDS = 10
 DIMENSIONS = ("day", "environment", "tenant", "agent_id", "model", "user_id")
 AMOUNTS = ("cost_usd", "assumed_usd", "calls", "unpriced_calls", "input_tokens", "output_tokens")
+# PostgreSQL refuses a key of over 2,704 bytes, and would then refuse every later save.
+_KEY_BYTES = 2_600
 
 _ADD_DAILY = f"""
     INSERT INTO daily_spend ({", ".join(DIMENSIONS + AMOUNTS)}) VALUES {{rows}}
@@ -21,8 +24,20 @@ _ADD_RECENT = """
     ON CONFLICT (slot, environment, tenant, agent_id) DO UPDATE SET usd = recent_spend.usd + excluded.usd"""
 
 
+def _fitted(row: tuple[Any, ...], names: int) -> tuple[Any, ...]:
+    """Shortens the names that follow the first column, from the last: budgets go by the first three."""
+    for at in range(names, 0, -1):
+        if len("".join(row[1 : names + 1]).encode()) <= _KEY_BYTES:
+            break
+        if len(row[at]) > 64:
+            row = (*row[:at], f"{row[at][:47]}…{blake2b(row[at].encode(), digest_size=8).hexdigest()}", *row[at + 1 :])
+    return row
+
+
 def add_spend(connection: Connection, daily: list[tuple[Any, ...]], recent: list[tuple[Any, ...]]) -> None:
     """Rows of DIMENSIONS and AMOUNTS; and of slot, environment, tenant, agent and dollars."""
+    if connection.dialect.name == "postgresql":
+        daily, recent = [_fitted(row, 5) for row in daily], [_fitted(row, 3) for row in recent]
     with_rows(connection, _ADD_DAILY, sorted(daily))
     with_rows(connection, _ADD_RECENT, sorted(recent))
 
@@ -39,7 +54,7 @@ class Spend:
         query = query.where(columns.day.between(first_day, last_day))
         query = query.where(*(columns[name] == value for name, value in only.items() if value is not None))
         with self._database.reading() as connection:
-            rows = connection.execute(query.group_by(*groups).having(func.sum(columns.calls) > 0)).all()
+            rows = connection.execute(query.group_by(*groups).having(func.sum(columns.calls) != 0)).all()
         # PostgreSQL sums integers into decimals.
         return [row._asdict() | {name: int(getattr(row, name)) for name in AMOUNTS[2:]} for row in rows]
 

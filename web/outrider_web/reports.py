@@ -36,13 +36,15 @@ def routes(store: Store, diagnose: Callable[[], Awaitable[list[Any]]]) -> APIRou
         words = [word.strip() for word in by.split(",")]
         if not _COLUMNS.keys() >= set(words):
             raise HTTPException(400, f"by must be one or more of {', '.join(_COLUMNS)}")
+        if since and until and since > until:
+            raise HTTPException(400, "since must not be after until")
         columns = list(dict.fromkeys(_COLUMNS[word] for word in words))
         first, last = (since or _EPOCH) - _EPOCH, (until or datetime.now(UTC).date()) - _EPOCH
         rows = store.spend.report(
             columns, first.days, last.days, agent_id=agent_id, environment=environment, tenant=tenant
         )
         for row in rows:
-            del row["assumed_usd"]
+            row["assumed_usd"] = round(row["assumed_usd"], 12) + 0.0
             unknown = row["unpriced_calls"] and round(row["cost_usd"], 12) == 0
             row["cost_usd"] = None if unknown else round(row["cost_usd"], 12) + 0.0
             if "day" in row:
