@@ -50,23 +50,29 @@ def _failing_tool(series: Series, settings: FailingTools) -> Rule:
     )
 
 
-def agent_rules(series: Series, settings: AlertSettings) -> list[Rule]:
-    def anomalies(reason: Anomaly, often: Occurrences) -> str:
-        return f"{series.increase(catalogue.ANOMALIES, f'[{often.window}]', reason=reason)} >= {often.at_least}"
+def _loops(series: Series, settings: Occurrences) -> str:
+    """A runaway loop never ends, so those that run count along with those that ended."""
+    running = summed(series.of(catalogue.LOOPING))
+    ended = series.increase(catalogue.ANOMALIES, f"[{settings.window}]", reason=Anomaly.LOOP)
+    return f"(\n  {running} + {ended}\n  or {running}\n  or {ended}\n) >= {settings.at_least}"
 
+
+def agent_rules(series: Series, settings: AlertSettings) -> list[Rule]:
+    sessions = settings.session_tokens
+    long_sessions = series.increase(catalogue.ANOMALIES, f"[{sessions.window}]", reason=Anomaly.SESSION_TOKENS)
     unpriced = settings.unpriced_calls
     unpriced_calls = series.increase(catalogue.UNPRICED, f"[{unpriced.window}]", (*AGENT, "model", "reason"))
     return [
         Rule(
             "AgentSessionTokensHigh",
-            anomalies(Anomaly.SESSION_TOKENS, settings.session_tokens),
+            f"{long_sessions} >= {sessions.at_least}",
             "warning",
             "A session used over three times the median session's tokens.",
-            f"{WHO} ended {_COUNT} trajectories in such sessions in the last {settings.session_tokens.window}.",
+            f"{WHO} ended {_COUNT} trajectories in such sessions in the last {sessions.window}.",
         ),
         Rule(
             "AgentLooping",
-            anomalies(Anomaly.LOOP, settings.loops),
+            _loops(series, settings.loops),
             "warning",
             "An agent called one tool with the same arguments five times in a row.",
             f"{WHO} looped in {_COUNT} trajectories in the last {settings.loops.window}.",

@@ -7,7 +7,7 @@ from outrider_dashboards import links
 from outrider_dashboards.frame import Site, add_row, agent_variables, marks, new_dashboard, stop_marks
 from outrider_dashboards.overview import health_cards, tokens_by_model, tool_success
 from outrider_dashboards.panels import COUNT, SECONDS, SHARE, USD, any_is, graph, worse_from
-from outrider_dashboards.queries import STEP, highest, increase, per_minute, quantile, ratio, share
+from outrider_dashboards.queries import STEP, highest, increase, per_minute, quantile, ratio, share, total
 from outrider_dashboards.traces import anomalous_sessions, anomaly_variable, trajectories
 
 # Title, description, metric and the label that splits it.
@@ -70,6 +70,13 @@ def agent(site: Site) -> Dashboard:
         COUNT,
         any_is("red"),
     )
+    looping = graph(
+        "Looping now",
+        "Active trajectories that have called one tool with the same arguments five times in a row.",
+        {"looping": total(catalogue.LOOPING)},
+        COUNT,
+        any_is("orange"),
+    )
     add_row(dashboard, "The last hour", *health_cards(site))
     add_row(dashboard, "Invocations", outcomes, latency, versions, cost)
     add_row(
@@ -81,7 +88,7 @@ def agent(site: Site) -> Dashboard:
         tools.span(8),
         tool_success().span(8),
     )
-    add_row(dashboard, "Trajectories", grades.span(8), anomalies.span(8), holds.span(8), anomalous_sessions(site))
+    add_row(dashboard, "Trajectories", grades, anomalies, looping, holds, anomalous_sessions(site))
     dashboard.with_panel(trajectories(site, "Recent trajectories", "The latest that ended and were sent to Tempo."))
     live = links.page("This agent's trajectories", site.public_url, "/trajectories?q=${agent:percentencode}")
     return dashboard.link(live).annotations([stop_marks(), _version_marks()])

@@ -91,9 +91,10 @@ def sidecar(site: Site) -> Dashboard:
     add_row(
         dashboard,
         "Control",
-        _level("Connected SDKs", catalogue.SDK_STREAMS, COUNT),
-        _flow("Stops", catalogue.STOPS),
-        _flow("Webhook alerts", catalogue.ALERTS_RECEIVED),
+        _level("Connected SDKs", catalogue.SDK_STREAMS, COUNT).span(12),
+        _flow("Missed verdicts", catalogue.MISSED_VERDICTS).span(12),
+        _flow("Stops", catalogue.STOPS).span(12),
+        _flow("Webhook alerts", catalogue.ALERTS_RECEIVED).span(12),
     )
     add_row(
         dashboard,

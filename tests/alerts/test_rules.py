@@ -106,7 +106,9 @@ CASES = {
     },
     "AgentLooping": {
         "one loop": (anomaly("loop"), [SHOP]),
-        "long ago": (anomaly("loop", "0 1x29"), []),
+        "one that never ends": ([series("agent_trajectories_looping", "1x30")], [SHOP]),
+        "one that runs and one that ended": ([series("agent_trajectories_looping", "1x30"), *anomaly("loop")], [SHOP]),
+        "long ago": ([series("agent_trajectories_looping", "1 0x29"), *anomaly("loop", "0 1x29")], []),
         "only slow": (anomaly("slow"), []),
     },
     "AgentToolFailing": {
@@ -214,6 +216,7 @@ def test_the_stop_resolves_once_the_spend_is_an_hour_old(expect):
     ("name", "story", "settings"),
     [
         ("AgentLooping", "one loop", {"loops": {"at_least": 2}}),
+        ("AgentLooping", "one that never ends", {"loops": {"at_least": 2}}),
         ("AgentSessionTokensHigh", "one session", {"session_tokens": {"window": "2m"}}),
         ("AgentToolFailing", "never once succeeding", {"failing_tools": {"min_calls": 100}}),
         ("AgentCallsUnpriced", "one call", {"unpriced_calls": {"at_least": 2}}),

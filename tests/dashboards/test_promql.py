@@ -55,6 +55,8 @@ TRACES = {"signal": "traces"}
 STAGED = {
     catalogue.STOPS: (SHOP | {"action": "budget", "result": "success"}, 3),
     catalogue.STOPS_OUTLIVED: (SHOP, 2),
+    catalogue.LOOPING: (SHOP, 3),
+    catalogue.MISSED_VERDICTS: ({}, 300),
     catalogue.HOLDS: (SHOP | {"action": "alert"}, 1),
     catalogue.BUDGET_LIMIT: (HOURLY, 5),
     catalogue.BUDGET_SPENT: (HOURLY, 4),
@@ -67,7 +69,7 @@ STAGED = {
     catalogue.FORWARD_FAILURES: (TRACES, 150),
     catalogue.FORWARD_REFUSED: (TRACES, 180),
     catalogue.FORWARD_DROPPED: (TRACES, 210),
-    catalogue.ALERTS_RECEIVED: ({"result": "held"}, 240),
+    catalogue.ALERTS_RECEIVED: ({"result": "stopped"}, 240),
     catalogue.JOURNAL_DAMAGED: ({}, 60),
     catalogue.STORE_FAILURES: ({}, 120),
     catalogue.FOLDED: ({}, 180),
@@ -175,6 +177,7 @@ EXPECTED = {
         "Success rate by tool": {"search": 0.5},
         "Trajectories by grade": a_minute({"light": 3}),
         "Anomalies by reason": a_minute({"failed": 1}),
+        "Looping now": {"looping": 6},
         "Holds": {"alert prod": 1},
     },
     "cost": {
@@ -213,7 +216,8 @@ EXPECTED = {
         "Given up": {"traces": 7},
         "Connected SDKs": on_both(23, "true"),
         "Stops": a_minute({"budget success": 6}),
-        "Webhook alerts": {"held": 8},
+        "Webhook alerts": {"stopped": 8},
+        "Missed verdicts": on_both(5),
         "Versions": {"staged": 2},
     },
 }

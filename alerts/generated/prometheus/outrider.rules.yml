@@ -14,7 +14,12 @@ groups:
       runbook_url: docs/alerts.md#agentsessiontokenshigh
       trajectories_url: http://127.0.0.1:4380/trajectories?q={{ $labels.agent_id | urlquery }}
   - alert: AgentLooping
-    expr: sum by (agent_id, environment, tenant) (increase(agent_anomalies_total{reason="loop"}[15m])) >= 1
+    expr: |-
+      (
+        sum by (agent_id, environment, tenant) (agent_trajectories_looping) + sum by (agent_id, environment, tenant) (increase(agent_anomalies_total{reason="loop"}[15m]))
+        or sum by (agent_id, environment, tenant) (agent_trajectories_looping)
+        or sum by (agent_id, environment, tenant) (increase(agent_anomalies_total{reason="loop"}[15m]))
+      ) >= 1
     for: 0s
     labels:
       severity: warning

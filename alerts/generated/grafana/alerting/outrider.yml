@@ -60,7 +60,12 @@ groups:
         to: 0
       model:
         refId: A
-        expr: sum by (agent_id, environment, tenant) (increase(agent_anomalies_total{reason="loop"}[15m])) >= 1
+        expr: |-
+          (
+            sum by (agent_id, environment, tenant) (agent_trajectories_looping) + sum by (agent_id, environment, tenant) (increase(agent_anomalies_total{reason="loop"}[15m]))
+            or sum by (agent_id, environment, tenant) (agent_trajectories_looping)
+            or sum by (agent_id, environment, tenant) (increase(agent_anomalies_total{reason="loop"}[15m]))
+          ) >= 1
         instant: true
         range: false
     - refId: B
