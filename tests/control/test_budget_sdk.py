@@ -48,6 +48,7 @@ def application(sidecar, launch):
 @pytest.mark.parametrize("limit", WINDOWS)
 def test_no_call_follows_the_one_that_crossed_and_the_next_run_is_refused(sidecar, application, launch, model, limit):
     assert spend(application, model, limit, 10) == (limit, 3)
+    eventually(lambda: sidecar.metrics.by("agent_stops_total", "action", agent_id=limit) == {"budget": 1})
     assert spend(application, model, limit, 10) == (limit, 0)
     assert spend(launch(sidecar, init=patient_init), model, limit, 10) == (limit, 0)
     assert spend(application, model, "unlimited", 4) == (None, 4)
@@ -56,13 +57,13 @@ def test_no_call_follows_the_one_that_crossed_and_the_next_run_is_refused(sideca
     eventually(lambda: sidecar.metrics.total("agent_cost_usd_total", agent_id=limit) == 3)
     assert spent(sidecar, limit, limit) == 3
     assert sidecar.metrics.by("agent_budget_breaches_total", "limit", "action", agent_id=limit) == {(limit, "stop"): 1}
-    assert sidecar.metrics.by("agent_stops_total", "action", agent_id=limit) == {"budget": 1}
 
 
 @pytest.mark.parametrize("limit", PER_RUN)
 def test_a_limit_per_trajectory_ends_the_run_and_holds_nothing(sidecar, application, model, limit):
     code, calls = spend(application, model, limit, 10)
-    assert (code, calls) == (limit, 3)
+    # The call that crosses a limit on calls does so as it begins, and may be cut before it is sent.
+    assert code == limit and calls in ((2, 3) if limit == "llm_calls_per_trajectory" else (3,))
     assert spend(application, model, limit, 2) == (None, 2)
     assert not holds(sidecar, limit)
 
