@@ -1,39 +1,63 @@
 """Runs the sample agents against the sidecar that the SDK's variables name."""
 
 import argparse
+import functools
 import sys
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import httpx2
 
 import outrider
-from outrider_demo import model
-from outrider_demo.agents import AGENTS
+from outrider_demo import chat, on_langgraph, pace
+from outrider_demo.scenario import Scenario
+from outrider_demo.scenarios import SCENARIOS
 
 
-def keep_running(agent: Callable[[httpx2.Client], None], pause: float, base_url: str) -> None:
-    with httpx2.Client(base_url=base_url, timeout=60, trust_env=False) as client:
-        while True:
-            try:
-                agent(client)
-            except outrider.Stopped as stop:
-                print(f"a sample agent was stopped: {stop.reason}", flush=True)
-            except httpx2.ConnectError as error:
-                print(f"a sample agent's call was refused: {error}", flush=True)
-            time.sleep(pause)
+@contextmanager
+def ending_quietly(scenario: Scenario) -> Iterator[None]:
+    try:
+        yield
+    except outrider.Stopped as stop:
+        print(f"{scenario.name} was stopped: {stop.reason}", file=sys.stderr)
+    except httpx2.ConnectError as error:
+        print(f"a call of {scenario.name} was refused: {error}", file=sys.stderr)
+
+
+def keep_running(scenario: Scenario, langgraph: on_langgraph.LangGraph | None) -> None:
+    while True:
+        with ending_quietly(scenario):
+            scenario.run(langgraph)
+        pace.pause(scenario.seconds_between_runs)
+
+
+def positive_number(text: str) -> float:
+    if not float(text) > 0:
+        raise ValueError(text)
+    return float(text)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--forever", action="store_true", help="do not end with standard input")
-    forever = parser.parse_args().forever
+    parser = argparse.ArgumentParser(prog="python -m outrider_demo", description=__doc__)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--forever", action="store_true", help="do not end with standard input")
+    mode.add_argument("--once", choices=SCENARIOS, metavar="NAME", help="print its id, and run one of: %(choices)s")
+    parser.add_argument("--speed", type=positive_number, default=1, metavar="N", help="divide the scripted pauses by N")
+    options = parser.parse_args()
+    pace.speed = options.speed
     outrider.init()
-    base_url = model.start()
-    for agent, pause in AGENTS.items():
-        threading.Thread(target=keep_running, args=(agent, pause, base_url), daemon=True).start()
-    if forever:
+    chat.connect()  # Before the threads, so that they share one model.
+    if options.once:
+        scenario = SCENARIOS[options.once]
+        langgraph = on_langgraph.load() if scenario.prefers_langgraph else None
+        with ending_quietly(scenario):
+            scenario.run(langgraph, functools.partial(print, flush=True))
+        return
+    langgraph = on_langgraph.load()
+    for scenario in SCENARIOS.values():
+        threading.Thread(target=keep_running, args=(scenario, langgraph), daemon=True).start()
+    if options.forever:
         threading.Event().wait()
     sys.stdin.read()
 

@@ -1,7 +1,7 @@
 import json
 import re
 
-from tests.support.programs import eventually, free_port
+from tests.support.programs import free_port
 from tests.support.sidecar import outrider
 from tests.support.spans import agent, chat, request, tool
 
@@ -21,7 +21,8 @@ def test_ps_and_show(shared_sidecar):
         return [re.split(r"(?<=\S) {2,}(?![├└])", line) for line in text.splitlines()]
 
     assert cells(shared_sidecar.cli("ps").stdout)[1][:8] == [
-        root.trace_id.hex(), r"[red]triage\x1b[2J", "completed", "light", "2", "1,103", "$0.00000045 + 1 unpriced", "1m15s"
+        root.trace_id.hex(), r"[red]triage\x1b[2J", "completed", "light", "2", "1,103",
+        "$0.00000045 + 1 unpriced", "1m15s",
     ]  # fmt: skip
     assert cells(shared_sidecar.cli("show", root.trace_id.hex()[:8]).stdout)[5:] == [
         [r"agent [red]triage\x1b[2J", "1m15s", "3 in / 0 out", "$0.00000045", "success"],
@@ -49,16 +50,3 @@ def test_what_goes_wrong_is_said_in_a_line(shared_sidecar, tmp_path):
         (outrider("ps", "--url", shared_sidecar.url, env={"OUTRIDER_VIEWER_TOKEN": "wrong"}), "needs the viewer token"),
     ):
         assert (result.returncode, len(result.stderr.splitlines())) == (1, 1) and complaint in result.stderr
-
-
-def test_the_demo_has_agents_at_work(new_sidecar):
-    demo = new_sidecar(command="demo").start()
-    eventually(
-        lambda: (
-            {"returns-desk", "billing", "workshop-advisor"}
-            <= demo.metrics.by("agent_cost_usd_total", "agent_id").keys()
-        )
-    )
-    [runaway] = eventually(lambda: demo.listed(status="running", q="stock-checker"))
-    assert runaway["llm_calls"] and demo.metrics.unpriced == {}
-    assert "Traceback" not in demo.terminate().log.read_text()

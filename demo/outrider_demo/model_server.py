@@ -1,12 +1,12 @@
 """A scripted stand-in for a model provider. It speaks OpenAI's chat API on loopback, and needs no key."""
 
 import json
-import random
 import threading
-import time
 import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from outrider_demo import pace
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -14,18 +14,19 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         # The caller's script says what to answer, and how long to think.
         script = request["metadata"]
-        time.sleep(script["seconds"] * random.uniform(0.7, 1.3))
+        pace.pause(script["seconds"])
+        message = json.loads(script["message"])
         prompt = 900 + len(json.dumps(request["messages"])) // 3
         cached = 768 if len(request["messages"]) > 2 else 0
         answer = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "model": request["model"],
             "choices": [
-                {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": script["say"]}}
+                {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop", "message": message}
             ],
             "usage": {
                 "prompt_tokens": prompt,
-                "completion_tokens": 20 + len(script["say"]) // 3,
+                "completion_tokens": 20 + len(script["message"]) // 3,
                 "prompt_tokens_details": {"cached_tokens": cached},
             },
         }
@@ -41,8 +42,12 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64  # All the agents call at once.
+
+
 def start() -> str:
     """Returns the base URL."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+    server = _Server(("127.0.0.1", 0), _Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}/v1"
