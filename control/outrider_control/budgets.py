@@ -28,8 +28,8 @@ from outrider_store.writer import Joined
 
 _WHO = "budget"
 _PER_TRAJECTORY = [name for name in Budget.model_fields if name.endswith("_per_trajectory")]
-# A shorter run's tab is added up anew each time: keeping it would keep its steps from being packed.
-_LONG_RUN = 200
+# A tab keeps its run's steps from being packed. So past this many tabs, a short run's is added up anew each time.
+_MOST_TABS, _LONG_RUN = 256, 200
 Spawn = Callable[[Coroutine[Any, Any, object]], None]
 
 
@@ -103,7 +103,7 @@ class Budgets:
             tab.catch_up(owners)
             self.ledger.release(run.id, unsettled, now)
             charges = {one: tab.charge(one) for one in unsettled}
-        if len(run.trajectory.steps) > _LONG_RUN:
+        if len(self._tabs) < _MOST_TABS or len(run.trajectory.steps) > _LONG_RUN:
             self._tabs[run.id] = tab
         return tab, self.ledger.charge_provisionally(run.id, charges, now)
 

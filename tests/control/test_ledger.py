@@ -79,8 +79,9 @@ def test_twins_and_resends_are_charged_once(under, pause, earlier_calls):
 
 
 @pytest.mark.parametrize("case", corpus.CASES, ids=lambda case: case.name)
-def test_the_ledger_is_right_before_anything_has_settled(new_rig, monkeypatch, case):
-    monkeypatch.setattr("outrider_control.budgets._LONG_RUN", 0)
+@pytest.mark.parametrize("tabs_kept", [0, 9])
+def test_the_ledger_is_right_before_anything_has_settled(new_rig, monkeypatch, case, tabs_kept):
+    monkeypatch.setattr("outrider_control.budgets._MOST_TABS", tabs_kept)
     world = Clocked(new_rig(budgets=[{"usd_per_hour": 1_000}]), monkeypatch)
     spans, ledger = corpus.one_span_each(case), world.budgets.ledger
     random.Random(case.name).shuffle(spans)
