@@ -105,10 +105,9 @@ class Ledger:
         for settled in batch:
             self._book(settled, 1, now, daily, by_slot)
             wrong, right = Settled(), Settled()
-            for call, agent, user in settled.moved:
-                wrong.add_call(wrong.take_ticket(b"", user), call.owner, call)
-                call.owner = (*call.owner[:2], agent, call.owner[3])
-                right.add_call(right.take_ticket(b"", user), call.owner, call)
+            for move in settled.moved:
+                wrong.add_call(wrong.take_ticket(b"", move.booked_user), move.booked.owner, move.booked)
+                right.add_call(right.take_ticket(b"", move.right_user), move.right.owner, move.right)
             self._book(wrong, -1, now, daily, by_slot)
             self._book(right, 1, now, daily, by_slot)
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
@@ -33,7 +34,7 @@ _CURSOR = "assembly"
 _SAVE_EVERY, _SAVE_EVERY_WATCHED = 1.0, 0.1
 # Unsaved spans are held in memory, so past these a save comes early.
 _SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 40_000, 16 * 2**20, 5_000
-_READ_SPANS, _READ_BYTES = 3_000, 4 * 2**20
+_READ_SPANS, _READ_BYTES = 3_000, 2 * 2**20
 # When assembly is this far behind, senders wait a little for their answer.
 _BEHIND_BYTES, _LONGEST_PACING = 8 * 2**20, 0.5
 _GATHER_SECONDS = 0.02
@@ -68,6 +69,9 @@ class Pipeline:
         self._health = health
         self._sends_summaries = sends_summaries
         self._writer = Writer(store.database, journal.files.name, settings)
+
+        # Always the same one: each thread that has once held a large save keeps that memory.
+        self._store_thread = ThreadPoolExecutor(1, "store")
 
         checkpoints = self._writer.checkpoints()
         self._restored = progress.replay((state for _, state in checkpoints), journal.start)
@@ -232,7 +236,7 @@ class Pipeline:
         """Waits for the store as long as it takes. The journal and forwarding go on meanwhile."""
         while True:
             try:
-                answer = await asyncio.to_thread(query, *arguments)
+                answer = await asyncio.get_running_loop().run_in_executor(self._store_thread, query, *arguments)
             except StoreError as error:
                 self._health.add(catalogue.STORE_FAILURES, 1)
                 if not self._store_fails:

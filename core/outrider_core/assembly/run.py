@@ -5,7 +5,7 @@ from math import inf
 import msgspec
 
 from outrider_core.assembly.owners import Owners
-from outrider_core.assembly.settled import NO_MODEL, Call, Settled
+from outrider_core.assembly.settled import NO_MODEL, Call, Move, Settled
 from outrider_core.assembly.summary import Activity, Summary
 from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.settings import CoreSettings
@@ -34,7 +34,8 @@ class Marks(msgspec.Struct, array_like=True, gc=False):
     session_tokens: int = 0  # already added to its session
     absorbed: bool = False
     resumed: bool = False
-    guessed: dict[bytes, str] | None = None  # calls that were counted before their agent was known
+    # Calls that were counted before their agent was known, with the agent and the user that they were booked to.
+    guessed: dict[bytes, tuple[str, str]] | None = None
 
     @classmethod
     def of_stored(cls, summary: Summary, now: float) -> "Marks":
@@ -171,7 +172,7 @@ class Run:
                 owner = owners.best(step)
                 if kind is MODEL:
                     marks.guessed = marks.guessed or {}
-                    marks.guessed[step.id] = owner
+                    marks.guessed[step.id] = owner, trajectory.user
             if kind is MODEL:
                 settled.add_call(ticket, (origin.environment, origin.tenant, owner, step.model or NO_MODEL), step)
             else:
@@ -181,19 +182,15 @@ class Run:
             settled.moved += self._correct_guesses(marks.guessed, owners)
         return due
 
-    def _correct_guesses(self, guessed: dict[bytes, str], owners: Owners) -> list[tuple[Call, str, str]]:
-        moved = []
-        for span_id, guess in list(guessed.items()):
-            call = self.trajectory.distinct.resolve(span_id) if span_id in self.trajectory.steps else None
+    def _correct_guesses(self, guessed: dict[bytes, tuple[str, str]], owners: Owners) -> list[Move]:
+        trajectory, moved = self.trajectory, []
+        for span_id, (agent, user) in list(guessed.items()):
+            call = trajectory.distinct.resolve(span_id) if span_id in trajectory.steps else None
             if call and (owner := owners.known(call)):
                 del guessed[span_id]
-                moved += [(Call.of(call, guess), owner, self.trajectory.user)] * (owner != guess)
+                if (owner, trajectory.user) != (agent, user):
+                    moved.append(Move(Call.of(call, agent), user, Call.of(call, owner), trajectory.user))
         return moved
-
-    def unsettled_calls(self, settings: CoreSettings) -> list[Call]:
-        """The calls that `settle` has yet to hand out, each under the likeliest agent so far."""
-        calls, owners = self.trajectory.calls, self.owners(settings)
-        return [Call.of(call, owners.best(call)) for span_id in self.marks.uncounted if (call := calls.get(span_id))]
 
     def _is_lone_call(self) -> bool:
         root = self.trajectory.root

@@ -39,6 +39,15 @@ class Call(msgspec.Struct, gc=False):
         return cls(owner, step.state, step.usage, step.cost, step.cache_savings, step.end)
 
 
+class Move(NamedTuple):
+    """A call that was handed out under a guessed agent, and has turned out to be another's."""
+
+    booked: Call
+    booked_user: str
+    right: Call
+    right_user: str
+
+
 class Calls(NamedTuple):
     """One owner's calls, by column."""
 
@@ -58,8 +67,7 @@ class Settled:
         # By ticket: each settling of a trajectory takes one.
         self.trace_ids: list[bytes] = []
         self.users: list[str] = []
-        # Calls that were handed out under a guessed agent: the call, the agent that it belongs to, and the user.
-        self.moved: list[tuple[Call, str, str]] = []
+        self.moved: list[Move] = []
         self.void: set[int] = set()
         new_array: Any = partial(array, "d")
         self._calls: dict[Owner, array[float]] = defaultdict(new_array)
