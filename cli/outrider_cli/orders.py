@@ -66,12 +66,11 @@ def stop(
     with reported():
         if bool(trajectory) == bool(agent):
             raise Problem("give either a trajectory's id or --agent")
+        if trajectory and (environment, tenant) != (None, None):
+            raise Problem("--environment and --tenant go with --agent")
         client = Client.find(url, data_dir, config)
-        key = (
-            key
-            if key is not None
-            else client.secret("stop_key") or (sys.stdin.isatty() and getpass("Stop key: ")) or None
-        )
+        if key is None:
+            key = client.secret("stop_key") or (getpass("Stop key: ") if sys.stdin.isatty() else None)
         if key is None:
             raise Problem("no stop key: set OUTRIDER_STOP_KEY, or give the sidecar's --data-dir")
         if trajectory:

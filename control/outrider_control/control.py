@@ -16,7 +16,7 @@ from outrider_control.holds import Holds, Kind, hold_id
 from outrider_control.limits import in_scope
 from outrider_control.ports import Ports, Reading
 from outrider_control.relay import Relay
-from outrider_control.results import Answer, Result, worst
+from outrider_control.results import Answer, Result, store_away, worst
 from outrider_control.sdks import Sdk, Sdks
 from outrider_control.stop_key import StopKey, TooManyTries
 from outrider_control.stops import Stops
@@ -50,7 +50,7 @@ class Control:
         self._chores: set[asyncio.Task[None]] = set()
 
     def review(self, run: Run) -> None:
-        self.stops.note_activity(run.id)
+        self.stops.note_activity(run)
         self.budgets.review(run)
 
     def reconfigure(self, settings: CoreSettings) -> None:
@@ -61,12 +61,19 @@ class Control:
     async def run(self) -> None:
         # Until the open trajectories have been taken up again, the ledger lacks their charges.
         await self.ports.assembled()
+        self._spawn(self._keep_saving())
         for tick in count():
             self.budgets.tick()
             self.holds.expire()
             if tick % 240 == 0:
                 self.budgets.ledger.forget_the_past(time.time())
-            await self._patiently(self.holds.save())
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def _keep_saving(self) -> None:
+        """Apart from the ticks, which a hanging store must not hold up."""
+        while True:
+            for part in (self.stops, self.holds, self.audit):
+                await self._patiently(part.save())
             await asyncio.sleep(_TICK_SECONDS)
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
@@ -77,7 +84,7 @@ class Control:
     async def _patiently(self, work: Coroutine[Any, Any, object]) -> None:
         try:
             await work
-        except (StoreError, TimeoutError) as fault:
+        except StoreError as fault:
             log.warning("the store is not available to control: %s", fault)
             await asyncio.sleep(2)
 
@@ -90,8 +97,12 @@ class Control:
     ) -> tuple[Answer, dict[bytes, Answer]]:
         if refusal := await self._check_key(key, who, f"agent {agent}", reason):
             return refusal, {}
-        answers = await self.relay.stop_agent(agent, environment, tenant, who, reason or _NO_REASON, _OPERATOR)
-        await self.audit.note(who, "stop", f"agent {agent}", reason, answer := worst(answers.values()))
+        try:
+            answers = await self.relay.stop_agent(agent, environment, tenant, who, reason or _NO_REASON, _OPERATOR)
+            answer = worst(answers.values())
+        except StoreError as fault:
+            answers, answer = {}, store_away(fault, "its runs cannot be found, but `block --agent` still works")
+        await self.audit.note(who, "stop", f"agent {agent}", reason, answer)
         return answer, answers
 
     async def _check_key(self, key: str, who: str, target: str, reason: str) -> Answer | None:
@@ -118,8 +129,8 @@ class Control:
             hold_id(_OPERATOR, kind, subject, where), kind, subject, "operator", reason, _OPERATOR, *where, until
         )
         self.holds.change([hold])
-        await self.audit.note(who, "block", f"{kind} {subject}", reason, "held")
-        await self.holds.save()
+        self.audit.add(who, "block", f"{kind} {subject}", reason, "held")
+        await self._save_holds()
         return hold
 
     async def unblock(
@@ -137,9 +148,17 @@ class Control:
             self.holds.change(
                 [Hold(its_id, kind, subject, "exemption", reason, _OPERATOR, *where, time.time() + seconds)]
             )
-        await self.audit.note(who, "unblock", f"{kind} {subject}", reason, "lifted" if lifted else Result.NO_TARGET)
-        await self.holds.save()
+        result = "lifted" if lifted else "exempted" if seconds else Result.NO_TARGET
+        self.audit.add(who, "unblock", f"{kind} {subject}", reason, result)
+        await self._save_holds()
         return lifted
+
+    async def _save_holds(self) -> None:
+        try:
+            await self.holds.save()
+            await self.audit.save()
+        except StoreError as fault:
+            raise StoreError(f"{fault}; the change is in force, and is stored once the store is back") from None
 
     def policy(self, sdk: Sdk) -> control_pb2.Policy:
         budgets = [budget for budget in self.budgets.budgets if in_scope(budget, sdk.scope) and budget.action == "stop"]
@@ -156,8 +175,11 @@ class Control:
         return policy
 
     def _send_policies(self) -> None:
+        messages: dict[object, control_pb2.ToSdk] = {}
         for sdk in self.sdks.all:
-            sdk.send(control_pb2.ToSdk(policy=self.policy(sdk)))
+            if (alike := (sdk.scope, sdk.service)) not in messages:
+                messages[alike] = control_pb2.ToSdk(policy=self.policy(sdk))
+            sdk.send(messages[alike])
 
     def readings(self) -> Iterator[Reading]:
         for can_cut in (True, False):

@@ -1,6 +1,5 @@
 """The holds in force. A change applies at once, and is then stored."""
 
-import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -8,6 +7,7 @@ from hashlib import blake2b
 from typing import Literal
 
 from outrider_control.ports import Reading
+from outrider_control.storage import Backlog
 from outrider_core import catalogue
 from outrider_core.words import Scope
 from outrider_store.orders import Hold, Orders
@@ -22,10 +22,9 @@ def hold_id(*parts: object) -> str:
 class Holds:
     def __init__(self, orders: Orders) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._orders = orders
         self._all = {hold.id: hold for hold in orders.holds()}
-        self._unsaved: set[str] = set()
-        self._saving = asyncio.Lock()
+        self._backlog = Backlog[str, Hold | None](lambda held: orders.replace_holds(held, filter(None, held.values())))
+        self.save = self._backlog.save
 
     def _current(self) -> list[Hold]:
         now = time.time()
@@ -53,13 +52,11 @@ class Holds:
         )
 
     def change(self, put: Iterable[Hold] = (), remove: Iterable[str] = ()) -> None:
-        for its_id in remove:
-            if self._all.pop(its_id, None):
-                self._unsaved.add(its_id)
+        changed: dict[str, Hold | None] = {its_id: None for its_id in remove if self._all.pop(its_id, None)}
         for hold in put:
-            self._all[hold.id] = hold
-            self._unsaved.add(hold.id)
-        if self._unsaved:
+            self._all[hold.id] = changed[hold.id] = hold
+        if changed:
+            self._backlog.unsaved |= changed
             self.on_change()
 
     def lift(self, kind: Kind, subject: str, environment: str | None, tenant: str | None) -> list[Hold]:
@@ -79,18 +76,6 @@ class Holds:
 
     def expire(self) -> None:
         self.change(remove=self._all.keys() - {hold.id for hold in self._current()})
-
-    async def save(self) -> None:
-        """Raises StoreError. What was not saved goes with the next try."""
-        async with self._saving:
-            ids, self._unsaved = self._unsaved, set()
-            try:
-                if ids:
-                    holds = [self._all[its_id] for its_id in ids if its_id in self._all]
-                    await asyncio.to_thread(self._orders.replace_holds, ids, holds)
-            except BaseException:
-                self._unsaved |= ids
-                raise
 
     def readings(self) -> Iterator[Reading]:
         for hold in self.listed():

@@ -2,28 +2,43 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
-from dataclasses import replace
-from hashlib import blake2b
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from outrider._internal.protocol.control_pb2 import ResumeOrder, StopOrder, ToSdk
+from outrider._internal.protocol.control_pb2 import ResumeOrder, ToSdk
 from outrider_control.audit import Audit
 from outrider_control.ports import Ports
-from outrider_control.results import Answer, Result, worst
-from outrider_control.sdks import Sdk, Sdks
-from outrider_control.stops import Stops
+from outrider_control.results import Answer, Result, store_away, worst
+from outrider_control.sdks import ACK_SECONDS, Sdk, Sdks
+from outrider_control.stop_step import stop_step
+from outrider_control.stops import Stops, as_order
+from outrider_control.storage import in_thread, in_time
 from outrider_core import catalogue
 from outrider_core.assembly.summary import Summary
 from outrider_core.assembly.trajectory import Trajectory
-from outrider_core.assembly.unfinished import is_at_work, unfinished_services
-from outrider_core.wire import Envelope, Resource, Span, attribute
+from outrider_core.assembly.unfinished import is_at_work, open_services, unfinished_services, waiting_services
+from outrider_core.step import Step
 from outrider_core.words import ACTIVE, WAITING
 from outrider_store.database import StoreError
 from outrider_store.orders import Stop
 from outrider_store.store import Store
 
-_STORE_SECONDS = 2.5
-_STORE_FAULTS = (StoreError, TimeoutError)
+_LOOK_AGAIN_SECONDS = 0.2
+_NEWS_SECONDS = 1
+_NOT_STORED = "connected SDKs were told, and the stop is stored once the store is back"
+_PROCESS_GONE = "the process that ran it is not connected; the stop is stored for its return"
+_Acks = list[asyncio.Future[Answer]]
+
+
+class _Found(NamedTuple):
+    summary: Summary
+    trajectory: Trajectory
+
+    @classmethod
+    def of(cls, summary: Summary, steps: list[Step]) -> "_Found":
+        trajectory = Trajectory(summary.id)
+        trajectory.add(steps)
+        return cls(summary, trajectory)
 
 
 class Relay:
@@ -35,15 +50,14 @@ class Relay:
         self._ports = ports
         self._concluding: set[asyncio.Task[Answer]] = set()
 
-    def stop(self, trace_id: bytes, who: str, reason: str, code: str) -> asyncio.Future[Answer]:
+    def stop(
+        self, trace_id: bytes, who: str, reason: str, code: str, found: _Found | None = None
+    ) -> asyncio.Future[Answer]:
         """The order is on its way when this returns. The rest goes on even if nobody waits for the answer."""
-        repeated = trace_id in self._stops.known
-        stop = self._stops.known.get(trace_id) or Stop(trace_id, who, reason, code, time.time())
+        stop = Stop(trace_id, who, reason, code, time.time())
         targets = list(self._sdks.by_trace.get(trace_id, ()))
-        acks = [_order(sdk, stop) for sdk in targets]
-        if targets:
-            self._spread(stop, targets)
-        task = asyncio.create_task(self._conclude(stop, repeated, targets, acks, (who, reason, code)))
+        acks = self._order(stop, targets) if targets else []
+        task = asyncio.create_task(self._conclude(stop, targets, acks, found))
         self._concluding.add(task)
         task.add_done_callback(self._concluding.discard)
         return asyncio.shield(task)
@@ -51,76 +65,109 @@ class Relay:
     def has_stopped(self, trace_id: bytes) -> bool:
         return trace_id in self._stops.known
 
-    def _spread(self, stop: Stop, told: Iterable[Sdk]) -> None:
-        """From now on the gate enforces it, and any process that joins the trace knows it."""
-        if self._stops.add(stop):
-            message = ToSdk(stops=[StopOrder(trace_id=stop.trace_id, reason=stop.reason, code=stop.code)])
-            for sdk in self._sdks.all.difference(told):
-                sdk.send(message)
+    def _order(self, stop: Stop, asked: Iterable[Sdk] = ()) -> _Acks:
+        """Puts the stop in force: the gate enforces it, and any process that joins the trace knows it."""
+        is_new, acks = self._stops.add(stop), []
+        standing = self._stops.known[stop.trace_id]
+        for sdk in asked:
+            number, ack = sdk.expect_ack()
+            ack.add_done_callback(lambda done: self._note_ack(stop.trace_id, done.result()))
+            sdk.send(ToSdk(stops=[as_order(standing, number)]))
+            acks.append(ack)
+        if is_new:
+            self._sdks.announce(as_order(standing))
+        return acks
 
-    async def _conclude(
-        self,
-        stop: Stop,
-        repeated: bool,
-        targets: list[Sdk],
-        acks: list[asyncio.Future[Answer]],
-        by: tuple[str, str, str],
-    ) -> Answer:
-        answers, summary, trajectory = [], None, None
+    def _note_ack(self, trace_id: bytes, answer: Answer) -> None:
+        if answer.result is Result.SUCCESS:
+            self._stops.note_acknowledged(trace_id)
+
+    async def _conclude(self, stop: Stop, targets: list[Sdk], acks: _Acks, found: _Found | None) -> Answer:
         try:
-            summary, trajectory = await self._look_up(stop.trace_id)
-        except _STORE_FAULTS as fault:
-            self._spread(stop, targets)
-            answers.append(_not_stored(fault))
-        if summary and trajectory and summary.status in ACTIVE:
-            for service in unfinished_services(trajectory) - {sdk.service for sdk in targets}:
-                # Its SDKs have not said that they are in this trace, but that news may be on its way.
-                others = [sdk for sdk in self._sdks.all if sdk.service == service]
-                acks += [_order(sdk, stop) for sdk in others]
-                answers += [Answer(Result.SEND_FAILED, (service,))] * (not others)
-                self._spread(stop, [*targets, *others])
-            if repeated or (trajectory.stopped_at is None and trajectory.is_interrupted()):
-                answers.append(Answer(Result.SUCCESS))  # stopping already, or paused with nothing to cut
-                self._spread(stop, targets)
-        acknowledged = await asyncio.gather(*acks)
-        answer = worst([*answers, *acknowledged])
-        if answer.result is not Result.NO_TARGET or (summary and summary.status in ACTIVE and acks):
-            accepted = any(ack.result is Result.SUCCESS for ack in acknowledged)
-            stop = replace(stop, result=answer.result, acknowledged_at=time.time() if accepted else None)
-            answer = worst([answer, *await self._keep(stop, summary, trajectory)])
-        who, reason, code = by
-        if summary:
-            action = code if code in ("operator", "alert") else "budget"
-            self._ports.count(catalogue.STOPS, (*summary.scope, summary.agent_id, action, str(answer.result)), 1)
-        await self._audit.note(who, "stop", stop.trace_id.hex(), reason, answer)
+            found = found or await self._look_up(stop.trace_id)
+            if found is None:
+                await self._await_news_of(stop.trace_id)
+            answer, found = await self._hear_out(stop, targets, acks, found)
+            self._stops.note_result(stop.trace_id, answer.result)
+            if found and answer.result is not Result.NO_TARGET:
+                standing = self._stops.known.get(stop.trace_id, stop)
+                self._stops.follow(standing, found.summary)
+                await self._ports.append(stop_step(standing, *found), found.summary.tenant)
+            self._sdks.announce_now()
+            await self._stops.save()
+        except StoreError as fault:
+            self._order(stop)
+            self._stops.note_result(stop.trace_id, Result.ERROR)
+            answer = store_away(fault, _NOT_STORED)
+            self._audit.add(stop.who, "stop", stop.trace_id.hex(), stop.reason, answer)
+        else:
+            await self._audit.note(stop.who, "stop", stop.trace_id.hex(), stop.reason, answer)
+        if found:
+            action = stop.code if stop.code in ("operator", "alert") else "budget"
+            labels = (*found.summary.scope, found.summary.agent_id, action, str(answer.result))
+            self._ports.count(catalogue.STOPS, labels, 1)
         return answer
 
-    async def _keep(self, stop: Stop, summary: Summary | None, trajectory: Trajectory | None) -> list[Answer]:
-        try:
-            async with asyncio.timeout(_STORE_SECONDS):
-                await asyncio.to_thread(self._store.orders.save_stop, stop)
-        except _STORE_FAULTS as fault:
-            return [_not_stored(fault)]
-        if summary and trajectory and stop.result != Result.NO_TARGET:
-            self._stops.follow(stop, summary)
-            await self._ports.append(_stop_fact(stop, summary, trajectory), summary.tenant)
-        return []
+    async def _await_news_of(self, trace_id: bytes) -> None:
+        """Whoever has a run's id from the run itself may be quicker than its SDK's report."""
+        deadline = time.monotonic() + _NEWS_SECONDS
+        while self._sdks.all and trace_id not in self._sdks.by_trace and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+
+    async def _hear_out(
+        self, stop: Stop, targets: list[Sdk], acks: _Acks, found: _Found | None
+    ) -> tuple[Answer, _Found | None]:
+        answers = []
+        if joined_since := self._sdks.by_trace.get(stop.trace_id, set()).difference(targets):
+            acks += self._order(stop, joined_since)
+        if found and found.summary.status in ACTIVE:
+            for service in unfinished_services(found.trajectory) - {sdk.service for sdk in (*targets, *joined_since)}:
+                # Its SDKs have not said that they are in this trace, but that news may be on its way.
+                others = self._sdks.of_service(service, found.summary.environment)
+                acks += self._order(stop, others)
+                answers += [Answer(Result.SEND_FAILED, (service,))] * (not others)
+            if found.trajectory.stopped_at is not None or found.trajectory.is_interrupted():
+                self._order(stop)
+                answers.append(Answer(Result.SUCCESS))  # stopping already, or paused with nothing to cut
+        answers += await asyncio.gather(*acks)
+        if acks and not found:
+            found = await self._look_up(stop.trace_id)  # its first starts were still on their way
+        if found and found.summary.status in ACTIVE:
+            answers += await self._find_absent(stop, answers, found)
+        return worst(answers), found
+
+    async def _find_absent(self, stop: Stop, answers: list[Answer], found: _Found) -> list[Answer]:
+        accounted_for = {app for answer in answers if answer.result is not Result.NO_TARGET for app in answer.apps}
+        doubted = open_services(found.trajectory) - accounted_for
+        found = await self._await_ends(found, lambda trajectory: open_services(trajectory) & doubted)
+        if absent := open_services(found.trajectory) & doubted:
+            return [Answer(Result.SEND_FAILED, tuple(absent), _PROCESS_GONE)]
+        # It came back in the meantime, and obeyed.
+        return [Answer(Result.SUCCESS, tuple(doubted))] * bool(doubted and found.trajectory.stopped_at is not None)
+
+    async def _await_ends(self, found: _Found, still_open: Callable[[Trajectory], set[str]]) -> _Found:
+        """Open spans that no SDK owns up to have either just ended, or belong to a process that is not connected."""
+        deadline = time.monotonic() + ACK_SECONDS
+        while still_open(found.trajectory) and time.monotonic() < deadline:
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+            found = await self._look_up(found.summary.id) or found
+        return found
 
     async def stop_agent(
         self, agent: str, environment: str | None, tenant: str | None, who: str, reason: str, code: str
     ) -> dict[bytes, Answer]:
         """Stops the runs in which the agent is at work. None stands for every environment, or every tenant."""
-        async with asyncio.timeout(_STORE_SECONDS):
+        async with in_time():
             await self._ports.saved()
+            candidates = await in_thread(lambda: self._store.queries.active_with(agent))
         answers = {}
-        for summary, steps in await asyncio.to_thread(self._store.queries.active_with, agent):
-            trajectory = Trajectory(summary.id)
-            trajectory.add(steps)
+        for summary, steps in candidates:
+            found = _Found.of(summary, steps)
             in_scope = environment in (None, summary.environment) and tenant in (None, summary.tenant)
-            if in_scope and (summary.agent_id == agent or is_at_work(agent, trajectory)):
-                if code == "operator" or summary.id not in self._stops.known:
-                    answers[summary.id] = self.stop(summary.id, who, reason, code)
-                await asyncio.sleep(0)
+            is_due = code == "operator" or not self.has_stopped(summary.id)
+            if in_scope and is_due and (summary.agent_id == agent or is_at_work(agent, found.trajectory)):
+                answers[summary.id] = self.stop(summary.id, who, reason, code, found)
+            await asyncio.sleep(0)
         return dict(zip(answers, await asyncio.gather(*answers.values()), strict=True))
 
     async def resume(self, trace_id: bytes, who: str, note: str) -> Answer:
@@ -130,63 +177,28 @@ class Relay:
             sdk.send(ToSdk(resumes=[ResumeOrder(order=order, trace_id=trace_id, note=note)]))
             acks.append(ack)
         answer = worst(await asyncio.gather(*acks))
-        if answer.result is Result.NO_TARGET:
-            answer = await self._why_not_resumed(trace_id, answer)
+        if answer.result is Result.NO_TARGET and not self.has_stopped(trace_id):
+            try:
+                answer = await self._why_not_resumed(trace_id) or answer
+            except StoreError as fault:
+                answer = store_away(fault, "nothing was resumed")
         await self._audit.note(who, "resume", trace_id.hex(), note, answer)
         return answer
 
-    async def _why_not_resumed(self, trace_id: bytes, answer: Answer) -> Answer:
-        try:
-            summary, trajectory = await self._look_up(trace_id)
-        except _STORE_FAULTS as fault:
-            return _not_stored(fault)
-        if not summary or not trajectory or summary.status is not WAITING or trace_id in self._stops.known:
-            return answer
-        if not trajectory.is_waiting():
-            return Answer(Result.SEND_FAILED, (summary.service,), "only the application can resume its own graph")
-        # With its SDK connected, the wait has just ended and that span is on its way.
-        return answer if answer.apps else Answer(Result.SEND_FAILED, (summary.service,))
+    async def _why_not_resumed(self, trace_id: bytes) -> Answer | None:
+        found = await self._look_up(trace_id)
+        if not found or found.summary.status is not WAITING:
+            return None
+        if not waiting_services(found.trajectory):
+            return Answer(Result.SEND_FAILED, (found.summary.service,), "only the application can resume its own graph")
+        absent = waiting_services((await self._await_ends(found, waiting_services)).trajectory)
+        return Answer(Result.SEND_FAILED, tuple(sorted(absent)), "its process is not connected") if absent else None
 
-    async def _look_up(self, trace_id: bytes) -> tuple[Summary, Trajectory] | tuple[None, None]:
-        def read() -> tuple[Summary, Trajectory] | tuple[None, None]:
-            found = self._store.queries.trajectory(trace_id)
-            if found is None:
-                return None, None
-            trajectory = Trajectory(trace_id)
-            trajectory.add([step for segment in found[1] for step in segment.steps])
-            return found[0], trajectory
+    async def _look_up(self, trace_id: bytes) -> _Found | None:
+        def read() -> _Found | None:
+            stored = self._store.queries.trajectory(trace_id)
+            return stored and _Found.of(stored[0], [step for segment in stored[1] for step in segment.steps])
 
-        async with asyncio.timeout(_STORE_SECONDS):
+        async with in_time():
             await self._ports.saved()
-            return await asyncio.to_thread(read)
-
-
-def _order(sdk: Sdk, stop: Stop) -> asyncio.Future[Answer]:
-    order, ack = sdk.expect_ack()
-    sdk.send(ToSdk(stops=[StopOrder(order=order, trace_id=stop.trace_id, reason=stop.reason, code=stop.code)]))
-    return ack
-
-
-def _not_stored(fault: Exception) -> Answer:
-    return Answer(
-        Result.ERROR, (), f"the store is not available ({str(fault) or 'no answer'}); connected SDKs were told"
-    )
-
-
-def _stop_fact(stop: Stop, summary: Summary, trajectory: Trajectory) -> bytes:
-    """A message step, so that the stop is part of the trajectory whether or not any SDK heard it."""
-    facts: dict[str, str | bool] = {"step.kind": "message", "stopped": True, "output": stop.reason}
-    span = Span(
-        trace_id=stop.trace_id,
-        span_id=blake2b(stop.trace_id, digest_size=8, person=b"stop").digest(),
-        parent_span_id=trajectory.top()[0].id,
-        name=b"stop ordered",
-        # Never before the run began, whatever the two clocks say.
-        start_time_unix_nano=(at := max(int(stop.ordered_at * 1e9), summary.start_ns + 1)),
-        end_time_unix_nano=at,
-        attributes=[attribute(f"outrider.{key}", value) for key, value in facts.items()],
-    )
-    resource = Resource(attributes=[attribute("service.name", "outrider")]).SerializeToString()
-    request = Envelope(resources=[{"resource": resource, "scopes": [{"items": [span.SerializeToString()]}]}])
-    encoded: bytes = request.SerializeToString()
-    return encoded
+            return await in_thread(read)

@@ -33,3 +33,7 @@ def worst(answers: Iterable[Answer]) -> Answer:
     same = [answer for answer in given if answer.result is result]
     apps = sorted({app for answer in same for app in answer.apps})
     return Answer(result, tuple(apps), next((answer.detail for answer in same if answer.detail), ""))
+
+
+def store_away(fault: Exception, consequence: str) -> Answer:
+    return Answer(Result.ERROR, (), f"the store is not available ({fault}); {consequence}")

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Iterable
 from itertools import count
 
-from outrider._internal.protocol.control_pb2 import Ack, Hello, ToSdk
+from outrider._internal.protocol.control_pb2 import Ack, Hello, StopOrder, ToSdk
 from outrider_control.results import Answer, Result
 from outrider_core.dialects.values import as_name
 from outrider_core.words import Scope
 
 ACK_SECONDS = 3
+# Stops gather this long for the processes that are not in their trace, so that the targets go first.
+_ANNOUNCE_SECONDS = 0.02
 _MOST_QUEUED = 20_000
 _MOST_TRACES = 200_000
 _RESULTS = {Ack.ACCEPTED: Result.SUCCESS, Ack.NO_TARGET: Result.NO_TARGET}
@@ -63,6 +65,25 @@ class Sdks:
     def __init__(self) -> None:
         self.all: set[Sdk] = set()
         self.by_trace: dict[bytes, set[Sdk]] = {}
+        self._unannounced: dict[bytes, StopOrder] = {}
+
+    def of_service(self, service: str, environment: str) -> list[Sdk]:
+        """Less those that are known to be in another environment."""
+        return [
+            sdk for sdk in self.all if sdk.service == service and (not environment or sdk.scope[0] in ("", environment))
+        ]
+
+    def announce(self, stop: StopOrder) -> None:
+        """To every process, since any may join that trace later."""
+        if not self._unannounced:
+            asyncio.get_running_loop().call_later(_ANNOUNCE_SECONDS, self.announce_now)
+        self._unannounced[stop.trace_id] = stop
+
+    def announce_now(self) -> None:
+        if self._unannounced:
+            message, self._unannounced = ToSdk(stops=self._unannounced.values()), {}
+            for sdk in self.all:
+                sdk.send(message)
 
     def join(self, sdk: Sdk, trace_ids: Iterable[bytes]) -> None:
         for trace_id in trace_ids:

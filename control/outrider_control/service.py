@@ -1,12 +1,14 @@
 """The gRPC service of control.proto, with health and reflection."""
 
 import asyncio
+import logging
 import re
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from outrider._internal.protocol.control_pb2 import DESCRIPTOR, FromSdk, StopReply, StopRequest, ToSdk
@@ -16,8 +18,11 @@ from outrider_access.listeners import Address
 from outrider_access.settings import TlsSettings
 from outrider_control.control import Control
 from outrider_control.sdks import Sdk
+from outrider_control.stops import as_order
 from outrider_core import catalogue
 from outrider_core.dialects.values import as_name
+
+log = logging.getLogger(__name__)
 
 _SERVICE = DESCRIPTOR.services_by_name["Control"].full_name
 _OPTIONS = {
@@ -51,6 +56,7 @@ class ControlService:
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, methods)])
         checks: Any = health.aio.HealthServicer()
+        self._marking = asyncio.ensure_future(checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING))
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         return server
@@ -80,13 +86,15 @@ class ControlService:
             return
         sdk = Sdk(first.hello, headers.get("x-scope-orgid", ""))
         control.sdks.all.add(sdk)
-        sdk.send(ToSdk(stops=control.stops.as_orders(), policy=control.policy(sdk)))
+        sdk.send(ToSdk(stops=map(as_order, control.stops.known.values()), policy=control.policy(sdk)))
         # Spans wait for the disk. Acknowledgements must not wait behind them.
         spans: asyncio.Queue[FromSdk | None] = asyncio.Queue(_MOST_QUEUED_SPANS)
         helpers = [
             asyncio.create_task(self._read(sdk, first, messages, spans)),
             asyncio.create_task(self._take_spans(sdk, spans)),
         ]
+        for helper in helpers:
+            helper.add_done_callback(partial(_end_if_failed, sdk))
         try:
             while (message := await sdk.outbox.get()) is not None:
                 await context.write(message)
@@ -125,8 +133,16 @@ class ControlService:
             if checks := [message.check for message in messages if message.check]:
                 await asyncio.wait([assembled := asyncio.ensure_future(ports.assembled())], timeout=_VERDICT_SECONDS)
                 assembled.cancel()
+                self._control.sdks.announce_now()  # a verdict follows the stops that it caused
                 for check in checks:
                     sdk.send(ToSdk(verdict=check))
             if waiting[-1] is None:
                 sdk.outbox.put_nowait(None)
                 return
+
+
+def _end_if_failed(sdk: Sdk, helper: asyncio.Task[None]) -> None:
+    """A stream that is no longer read would vouch for its runs for ever. The SDK dials again."""
+    if not helper.cancelled() and (fault := helper.exception()):
+        log.warning("ending the control stream of %r: %r", sdk.service, fault)
+        sdk.outbox.put_nowait(None)

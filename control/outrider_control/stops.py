@@ -3,17 +3,21 @@
 import time
 from collections import Counter
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from outrider._internal.protocol.control_pb2 import StopOrder
 from outrider_control.ports import Reading
+from outrider_control.results import Result
+from outrider_control.storage import Backlog
 from outrider_core import catalogue
+from outrider_core.assembly.run import Run
 from outrider_core.assembly.summary import Summary
-from outrider_store.orders import Orders, Stop
+from outrider_core.assembly.unfinished import unfinished_services
+from outrider_store.orders import PENDING, Orders, Stop
 
 # As many as an SDK remembers.
 _MOST_KNOWN = 10_000
-_LONGEST_REASON_SENT = 200
+_LONGEST_REASON_SENT = 256
 # Seconds. Spans from before a stop may still be in an exporter's queue for the first.
 _IN_TRANSIT, _GRACE, _SILENCE = 10, 30, 300
 
@@ -25,36 +29,52 @@ class _Followed:
     heard_at: float
 
 
+def as_order(stop: Stop, number: int = 0) -> StopOrder:
+    return StopOrder(order=number, trace_id=stop.trace_id, reason=stop.reason[:_LONGEST_REASON_SENT], code=stop.code)
+
+
 class Stops:
     def __init__(self, orders: Orders, vouched: Container[bytes]) -> None:
         self.known = {stop.trace_id: stop for stop in orders.latest_stops(_MOST_KNOWN)}
         self._vouched = vouched
-        self._followed: dict[bytes, _Followed] = {}
+        self._followed = {
+            trace_id: _Followed(labels, stop.ordered_at, stop.ordered_at)
+            for trace_id, labels in orders.stopped_but_active().items()
+            if (stop := self.known.get(trace_id))
+        }
+        self._backlog = Backlog[bytes, Stop](lambda stops: orders.save_stops(stops.values()))
+        self.save = self._backlog.save
 
     def add(self, stop: Stop) -> bool:
         """Whether it is new."""
         if stop.trace_id in self.known:
             return False
-        self.known[stop.trace_id] = stop
+        self._put(stop)
         if len(self.known) > _MOST_KNOWN:
             oldest = next(iter(self.known))
             del self.known[oldest]
             self._followed.pop(oldest, None)
         return True
 
-    def as_orders(self) -> list[StopOrder]:
-        return [
-            StopOrder(trace_id=stop.trace_id, reason=stop.reason[:_LONGEST_REASON_SENT], code=stop.code)
-            for stop in self.known.values()
-        ]
+    def _put(self, stop: Stop) -> None:
+        self.known[stop.trace_id] = self._backlog.unsaved[stop.trace_id] = stop
+
+    def note_acknowledged(self, trace_id: bytes) -> None:
+        if (stop := self.known.get(trace_id)) and not stop.acknowledged_at:
+            self._put(replace(stop, acknowledged_at=time.time()))
+
+    def note_result(self, trace_id: bytes, result: Result) -> None:
+        """That a repeat found the run gone does not replace what came of the stop."""
+        if (stop := self.known.get(trace_id)) and (result is not Result.NO_TARGET or stop.result == PENDING):
+            self._put(replace(stop, result=str(result)))
 
     def follow(self, stop: Stop, summary: Summary) -> None:
         followed = _Followed((*summary.scope, summary.agent_id), stop.ordered_at, stop.ordered_at)
         self._followed.setdefault(stop.trace_id, followed)
 
-    def note_activity(self, trace_id: bytes) -> None:
-        if followed := self._followed.get(trace_id):
-            followed.heard_at = time.time()
+    def note_activity(self, run: Run) -> None:
+        if followed := self._followed.get(run.id):
+            followed.heard_at = time.time() if unfinished_services(run.trajectory) else followed.ordered_at
 
     def readings(self) -> Iterator[Reading]:
         now, outlived = time.time(), Counter[tuple[str, str, str]]()

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, insert, select
 
 from outrider_core.words import Scope
 from outrider_store.database import Database, with_rows
-from outrider_store.tables import audit, holds, stops
+from outrider_store.tables import IS_ACTIVE, audit, holds, stops, trajectories
+
+# A stop is stored at once, and its result when that is known.
+PENDING = "pending"
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +21,7 @@ class Stop:
     reason: str
     code: str  # `operator`, `alert`, or the budget limit that was crossed
     ordered_at: float
-    result: str = "unconfirmed"
+    result: str = PENDING
     acknowledged_at: float | None = None
 
 
@@ -51,18 +54,33 @@ class AuditEntry:
     result: str
 
 
+def _row(record: Stop | Hold | AuditEntry) -> dict[str, Any]:
+    """PostgreSQL refuses NUL in text, and one refused row would hold up all that wait behind it."""
+    return {name: one.replace("\0", "\ufffd") if isinstance(one, str) else one for name, one in asdict(record).items()}
+
+
 class Orders:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def save_stop(self, stop: Stop) -> None:
+    def save_stops(self, given: Iterable[Stop]) -> None:
         """The first order and the first acknowledgement stand. The result is the latest."""
-        names = [field.name for field in fields(Stop)]
-        statement = f"INSERT INTO stops ({', '.join(names)}) VALUES {{rows}} ON CONFLICT (trace_id) DO UPDATE SET "
+        statement = (
+            f"INSERT INTO stops ({', '.join(field.name for field in fields(Stop))}) VALUES {{rows}} "
+            "ON CONFLICT (trace_id) DO UPDATE SET result = excluded.result, "
+            "acknowledged_at = COALESCE(stops.acknowledged_at, excluded.acknowledged_at)"
+        )
         with self._database.writing() as connection:
-            with_rows(connection, statement + "result = excluded.result", [[getattr(stop, name) for name in names]])
-            unacknowledged = stops.c.trace_id == stop.trace_id, stops.c.acknowledged_at.is_(None)
-            connection.execute(update(stops).where(*unacknowledged).values(acknowledged_at=stop.acknowledged_at))
+            with_rows(connection, statement, [list(_row(stop).values()) for stop in given])
+
+    def stopped_but_active(self) -> dict[bytes, tuple[str, str, str]]:
+        """The environment, tenant and agent of each stopped trajectory that has not ended."""
+        columns = trajectories.c
+        query = select(columns.id, columns.environment, columns.tenant, columns.agent_id).where(
+            IS_ACTIVE, columns.id.in_(select(stops.c.trace_id).where(stops.c.result != "no_target"))
+        )
+        with self._database.reading() as connection:
+            return {row[0]: (row[1], row[2], row[3]) for row in connection.execute(query)}
 
     def stop(self, trace_id: bytes) -> Stop | None:
         with self._database.reading() as connection:
@@ -83,11 +101,12 @@ class Orders:
         with self._database.writing() as connection:
             connection.execute(delete(holds).where(holds.c.id.in_(ids)))
             for hold in by:
-                connection.execute(insert(holds).values(asdict(hold)))
+                connection.execute(insert(holds).values(_row(hold)))
 
-    def note(self, entry: AuditEntry) -> None:
+    def note(self, entries: Iterable[AuditEntry]) -> None:
+        statement = f"INSERT INTO audit ({', '.join(field.name for field in fields(AuditEntry))}) VALUES {{rows}}"
         with self._database.writing() as connection:
-            connection.execute(insert(audit).values(asdict(entry)))
+            with_rows(connection, statement, [list(_row(entry).values()) for entry in entries])
 
     def audit(self, limit: int, target: str | None = None) -> list[AuditEntry]:
         """Newest first."""

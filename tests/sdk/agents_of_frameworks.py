@@ -1,4 +1,4 @@
-"""One agent in each framework, traced by that framework's usual instrumentor.
+"""One agent in each framework, traced by that framework's usual instrumentor unless the plan says not.
 
 Each has the tools `lookup` and `slow`, and `delegate`, which runs a sub-agent on `plan.delegated_prompt`.
 """
@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import outrider
@@ -26,6 +26,9 @@ class Plan:
     stream: bool = False
     delegated_prompt: str = ""
     name: str = "triage"
+    delegate_name: str = "billing"
+    # Once a process is instrumented, it stays so.
+    instrumented: bool = True
     key: str = field(default_factory=new_tag)
 
 
@@ -54,7 +57,7 @@ def _plain_tools(plan: Plan) -> list[Any]:
 
 
 def _sub_plan(plan: Plan) -> Plan:
-    return Plan(plan.url, plan.delegated_prompt, name="billing", key=plan.key)
+    return replace(plan, prompt=plan.delegated_prompt, delegated_prompt="", stream=False, name=plan.delegate_name)
 
 
 @clients.shared
@@ -64,15 +67,16 @@ def _instrument_langchain() -> None:
     LangChainInstrumentor().instrument()
 
 
-def chat_model(url: str, stream: bool = False) -> Any:
-    _instrument_langchain()
+def chat_model(url: str, stream: bool = False, instrumented: bool = True) -> Any:
+    if instrumented:
+        _instrument_langchain()
     from langchain_openai import ChatOpenAI
 
     return ChatOpenAI(model="gpt-4o", base_url=f"{url}/v1", streaming=stream, stream_usage=True)
 
 
 def _langgraph_agent(plan: Plan, delegate: Any) -> Any:
-    model = chat_model(plan.url, plan.stream)
+    model = chat_model(plan.url, plan.stream, plan.instrumented)
     from langchain.agents import create_agent
     from langchain.agents.middleware import ModelRetryMiddleware, ToolRetryMiddleware
 
@@ -105,7 +109,7 @@ async def pydantic_ai(plan: Plan) -> str:
         """Asks billing."""
         return await pydantic_ai(_sub_plan(plan))
 
-    Agent.instrument_all()
+    Agent.instrument_all(plan.instrumented)
     model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=clients.openai_client(plan.url, True)))
     agent = Agent(model, name=plan.name, tools=[*_plain_tools(plan), delegate])
     if not plan.stream:
@@ -115,16 +119,17 @@ async def pydantic_ai(plan: Plan) -> str:
 
 
 @clients.shared
-def _instrument_openai_agents() -> None:
+def _set_up_openai_agents(instrumented: bool) -> None:
     import agents
     from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 
     agents.set_trace_processors([])  # The default one uploads to OpenAI.
-    OpenAIAgentsInstrumentor().instrument()
+    if instrumented:
+        OpenAIAgentsInstrumentor().instrument()
 
 
 async def openai_agents(plan: Plan) -> str:
-    _instrument_openai_agents()
+    _set_up_openai_agents(plan.instrumented)
     from agents import Agent, OpenAIResponsesModel, Runner, function_tool
 
     async def delegate() -> str:

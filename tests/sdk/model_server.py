@@ -7,6 +7,7 @@ A script in the prompt, such as `[[tag=run-1 tools=lookup mode=hang]]`, says how
     mode     for the last answer: `hang` before the headers, or `stall` after the first chunk, until `release(tag)`
     delay    seconds before each chunk
     status   fail with this HTTP status
+    fails    fail only this many first requests of the tag, with 500
     framing  `gzip` the body, or end it by `close` instead of by length or chunks
 
 In a test: `with ModelServer() as server`. As a process: `python -m tests.sdk.model_server [PORT]` prints its URL, then
@@ -214,6 +215,8 @@ class ModelServer:
         results = sum(item.get("role") == "tool" or item.get("type") == "function_call_output" for item in conversation)
         tools = tools if results < len(tools) * int(script.get("turns", 1)) else []
         mode, status = None if tools else script.get("mode"), int(script.get("status", 200))
+        if len(self._log[request.tag]) <= int(script.get("fails", 0)):
+            mode, status = None, 500
         reply = self._own_answer(request.path, status) or answer(request.path, body, tools)
         headers = [("content-type", reply.content_type)]
         if script.get("framing") == "gzip":

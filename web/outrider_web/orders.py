@@ -45,7 +45,7 @@ class _Scoped(BaseModel):
 
 
 class StopAgentBody(_Scoped):
-    agent: Name
+    agent: Annotated[Name, Field(min_length=1)]
     key: str = ""
 
 

@@ -2,7 +2,7 @@
 
 from outrider_core.assembly.ancestry import Ancestry
 from outrider_core.assembly.trajectory import Trajectory
-from outrider_core.step import ENTRY, WAIT, WRAPPER, Step
+from outrider_core.step import ENTRY, STOPPED, WAIT, WRAPPER, Step
 
 
 def open_services(trajectory: Trajectory) -> set[str]:
@@ -28,7 +28,7 @@ def unfinished_services(trajectory: Trajectory) -> set[str]:
         above = steps.get(edge.parent)
         # A request that was answered, or an agent that returned to a caller we know, has done its part.
         returned = not edge.parent or edge.kind is ENTRY or (above is not None and (above.end or edge.kind >= WRAPPER))
-        if not returned or (root is not None and work.start > root.end):
+        if edge.state is not STOPPED and (not returned or (root is not None and work.start > root.end)):
             services.add(work.origin.service)
     return services
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -35,6 +36,9 @@ _AGENT_SCOPES = (
         for library in ("anthropic", "bedrock", "crewai", "genai", "google_gen", "langchain", "llamaindex", "openai")
     ),
 )
+_MODEL_OPERATIONS = ("chat", "text_completion", "generate_content")
+_USAGE_ATTRIBUTES = ("gen_ai.usage.", "llm.token_count.")
+_PAUSES = ("langgraph.errors.GraphInterrupt", "langgraph.errors.NodeInterrupt")
 _tracking = Contained("Tracking a span")
 
 # By instrumentation scope: adds what that instrumentor would tell only at the span's end.
@@ -60,6 +64,9 @@ class RunTracker(SpanProcessor):
         with _tracking:
             if stop := sdk.runs.stop_of(span.get_span_context().trace_id):
                 _end_in_stopped_run(span, stop)
+            elif pause := _unreported_pause(span):
+                with _unsealed(span) as values:
+                    values[attributes.ERROR_TYPE] = pause
 
     def on_end(self, span: ReadableSpan) -> None:
         with _tracking:
@@ -106,12 +113,37 @@ def _end_in_stopped_run(span: Span, stop: Stop) -> None:
     enforcement.announce(stop, Place.of(trace.set_span_in_context(span)))
 
 
+def _is_model_span(span: Span) -> bool:
+    values = span.attributes or {}
+    return values.get(attributes.OPERATION) in _MODEL_OPERATIONS or values.get(attributes.OPENINFERENCE_KIND) == "LLM"
+
+
 def _mark_stopped(span: Span) -> None:
+    with _unsealed(span) as values:
+        values[attributes.STOPPED] = True
+        if _scope_name(span) != attributes.SCOPE and _is_model_span(span):
+            # A stream's opening counts would price the call as if they were all of it.
+            for key in [key for key in values if key.startswith(_USAGE_ATTRIBUTES)]:
+                del values[key]
+
+
+def _unreported_pause(span: Span) -> str | None:
+    """An interrupt in a span whose status is OK. The sidecar reads events only where a span shows a sign of failure."""
+    for event in span.events:
+        if (raised := (event.attributes or {}).get("exception.type")) in _PAUSES:
+            return str(raised)
+    return None
+
+
+@contextmanager
+def _unsealed(span: Span) -> Iterator[Any]:
     # OpenTelemetry seals the attributes just before it calls the hook that is meant for changing them.
     values: Any = span._attributes
     was_sealed, values._immutable = values._immutable, False
-    values[attributes.STOPPED] = True
-    values._immutable = was_sealed
+    try:
+        yield values
+    finally:
+        values._immutable = was_sealed
 
 
 def _submit_for_verdict(span: ReadableSpan, ids: trace.SpanContext) -> None:

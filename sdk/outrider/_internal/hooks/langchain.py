@@ -3,6 +3,8 @@
 import json
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -29,7 +31,11 @@ _model_span: ContextVar[trace.Span | None] = ContextVar("outrider_langchain_mode
 def install() -> None:
     patch_framework(
         "langchain_core.language_models.chat_models",
-        {"BaseChatModel._agenerate_with_cache": _disguise_stop, "BaseChatModel.agenerate": _reveal_stop},
+        {
+            "BaseChatModel._generate_with_cache": _generate,
+            "BaseChatModel._agenerate_with_cache": _disguise_stop,
+            "BaseChatModel.agenerate": _reveal_stop,
+        },
         "async runs may end in another error than Stopped",
     )
     patch_framework(
@@ -42,10 +48,26 @@ def install() -> None:
     call.on_answer.append(_forget_model_span)
 
 
+@contextmanager
+def _inside_model_span(run_manager: Any) -> Iterator[None]:
+    """So that the span of a client's own instrumentor lies inside LangChain's, under the right agent."""
+    spans = []
+    with Contained("Finding LangChain's model span"):
+        spans = _spans_of(getattr(run_manager, "run_id", None))
+    with trace.use_span(spans[-1], record_exception=False, set_status_on_exception=False) if spans else nullcontext():
+        yield
+
+
+def _generate(original: Original, model: Any, args: Args, kwargs: Kwargs) -> Any:
+    with _inside_model_span(argument(args, kwargs, 2, "run_manager")):
+        return original(*args, **kwargs)
+
+
 async def _disguise_stop(original: Original, model: Any, args: Args, kwargs: Kwargs) -> Any:
     # `agenerate` takes a failure that is no `Exception` for a result, and raises an error that middleware retries.
     try:
-        return await original(*args, **kwargs)
+        with _inside_model_span(argument(args, kwargs, 2, "run_manager")):
+            return await original(*args, **kwargs)
     except Stopped as stop:
         raise StoppedInTransit.like(stop) from None
 
@@ -117,14 +139,17 @@ def _forget_model_span() -> None:
         _model_span.set(None)
 
 
+def _spans_of(run_id: object) -> list[trace.Span]:
+    return [span for tracer in list(_tracers.values()) if run_id and (span := tracer.get_span(run_id))]
+
+
 def _open_spans() -> list[trace.Span]:
     spans = []
     with Contained("Finding LangChain's current span"):
         # LangChain imports this module lazily.
         current = getattr(sys.modules.get("langchain_core.runnables.config"), "var_child_runnable_config", None)
         config = (current and current.get()) or {}
-        if run_id := getattr(config.get("callbacks"), "parent_run_id", None):
-            spans = [span for tracer in list(_tracers.values()) if (span := tracer.get_span(run_id))]
+        spans = _spans_of(getattr(config.get("callbacks"), "parent_run_id", None))
         if (model_span := _model_span.get()) and model_span.is_recording():
             spans.append(model_span)
     return spans

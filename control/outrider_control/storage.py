@@ -1,0 +1,62 @@
+"""Control's way to the store, which may be slow or away while orders must still go out."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
+
+from outrider_store.database import StoreError
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
+_PATIENCE_SECONDS = 5
+# Its own, so that orders which wait for a hanging store take no thread from the journal.
+_threads = ThreadPoolExecutor(4, "control-store")
+
+
+def in_thread(work: Callable[[], Value]) -> asyncio.Future[Value]:
+    return asyncio.get_running_loop().run_in_executor(_threads, work)
+
+
+@asynccontextmanager
+async def in_time() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            yield
+    except TimeoutError:
+        raise StoreError(f"no answer within {_PATIENCE_SECONDS} s") from None
+
+
+class Backlog(Generic[Key, Value]):
+    """What has yet to be written. Those who save at one time share a transaction."""
+
+    def __init__(self, write: Callable[[dict[Key, Value]], None]) -> None:
+        self.unsaved: dict[Key, Value] = {}
+        self._write = write
+        self._turn = asyncio.Lock()
+        self._tries: set[asyncio.Task[StoreError | None]] = set()
+
+    async def save(self) -> None:
+        """Raises StoreError. What was not saved goes with the next try."""
+        if not (self.unsaved or self._tries):
+            return
+        # A write that is under way cannot be called back, so it outlives a caller who gives up.
+        attempt = asyncio.create_task(self._try())
+        self._tries.add(attempt)
+        attempt.add_done_callback(self._tries.discard)
+        async with in_time():
+            if fault := await asyncio.shield(attempt):
+                raise fault
+
+    async def _try(self) -> StoreError | None:
+        async with self._turn:
+            batch, self.unsaved = self.unsaved, {}
+            try:
+                if batch:
+                    await in_thread(lambda: self._write(batch))
+            except StoreError as fault:
+                self.unsaved = batch | self.unsaved
+                return fault
+        return None
