@@ -15,10 +15,25 @@ from outrider_core.wire import Span
 
 REDACTED = b"[redacted]"
 _SECRET_NAME = (
-    rb"(?:api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|private[_-]?key|passw(?:or)?d|authorization|cookie|"
+    rb"(?:api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|private[_-]?key|pass(?:word|wd|phrase)|authorization|cookie|"
     rb"(?:access|refresh|auth|api|session|bearer|security)[_-]?token)"
 )
 _BASE64 = rb"[A-Za-z0-9+/_-]"
+# Each level of JSON within JSON adds backslashes.
+_QUOTE = rb"""\\{0,7}["']"""
+_ASSIGNED = rb"(?P<name_quote>" + _QUOTE + rb")? {0,16}[:=] {0,16}"
+_QUOTED_VALUE = (
+    # The quote in `"Your password:", ...` closes a string.
+    rb"(?P<quote>" + _QUOTE + rb")(?![,)}\]])"
+    rb"""(?:(?:(?!(?P=quote))(?:\\++.|[^\\\n])){1,8192}+(?=(?P=quote))|[^"'\\]+)"""
+)
+_BARE_VALUE = (
+    rb"(?!(?:null|None|true|false|str|string)\b|\[redacted)"
+    rb"""(?:(?:Bearer|Basic|Token|Api-?Key|Bot) )?[^\s"'\\,&{}\[\]]+"""
+)
+_COOKIE = rb"""[\w.-]{1,256}=[^\s;"'\\]*"""
+# As in "the secret: be kind".
+_PROSE = rb"(?!(?<![\w-])(?:secret|cookie): [a-z]{1,12} [a-z])"
 
 
 def _file_note(match: re.Match[bytes]) -> bytes:
@@ -31,6 +46,14 @@ def _file_note_if_random(match: re.Match[bytes]) -> bytes:
     return _file_note(match) if encoded else match[0]
 
 
+def _without_value(match: re.Match[bytes]) -> bytes:
+    if match["quote"]:
+        return match["name"] + match["quote"] + REDACTED
+    # In place of a number, quotes keep JSON valid.
+    quote = match["name_quote"] or b""
+    return match["name"] + quote + REDACTED + quote
+
+
 # (what Hyperscan looks for, what is then replaced, the replacement). The first may match more than the second.
 _Rule = tuple[bytes, bytes, bytes | Callable[[re.Match[bytes]], bytes]]
 
@@ -38,6 +61,10 @@ _Rule = tuple[bytes, bytes, bytes | Callable[[re.Match[bytes]], bytes]]
 def _token(start: bytes, rest: bytes) -> _Rule:
     # The second branch is an escaped newline or tab inside JSON.
     return start, rb"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))" + start + rest, REDACTED
+
+
+def _after(lead: bytes, secret: bytes, hint: bytes = b"") -> _Rule:
+    return rb"(?i)" + lead + hint, rb"(?i)(" + lead + rb")" + secret, rb"\1" + REDACTED
 
 
 _RULES: list[_Rule] = [
@@ -49,14 +76,17 @@ _RULES: list[_Rule] = [
         _file_note,
     ),
     (
-        rb"PRIVATE KEY-----",
-        rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
+        rb"PRIVATE KEY(?: BLOCK)?-----",
+        rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[\w\s+/=\\:,.]|-(?!-))*+"
+        rb"(?:-----END [A-Z ]{0,40}-----)?",
         REDACTED,
     ),
     _token(rb"eyJ[\w-]{8}", rb"[\w-]{0,4096}\.[\w-]{8,}\.[\w-]*"),
-    _token(rb"(?:sk|xai)-[\w-]{16}", rb"[\w-]*"),
-    _token(rb"(?:gh[pousr]|github_pat|hf|gsk|glsa|glc|[sr]k_live|[sr]k_test)_\w{16}", rb"[\w=+/]*"),
-    _token(rb"(?:xox[abprs]|glpat)-[\w-]{10}", rb"[\w-]*"),
+    _token(rb"(?:sk|xai|pplx|tvly|nvapi)-[\w-]{16}", rb"[\w-]*"),
+    _token(rb"(?:gh[pousr]|github_pat|gsk|glsa|glc|lsv2|[sr]k_live|[sr]k_test)_\w{16}", rb"[\w=+/]*"),
+    _token(rb"(?:(?:hf|npm|r8|whsec)_|pypi-)[A-Za-z0-9]{16}", rb"[\w=+/-]*"),
+    _token(rb"(?:ya29|SG)\.[\w-]{20}", rb"[\w.-]*"),
+    _token(rb"(?:xox[abprs]|xapp|glpat)-[\w-]{10}", rb"[\w-]*"),
     _token(rb"A[KS]IA[A-Z0-9]{16}", rb""),
     _token(rb"AIza[\w-]{30}", rb"[\w-]*"),
     (
@@ -64,13 +94,21 @@ _RULES: list[_Rule] = [
         rb"(?i)(bearer )(?=[\w.~+/-]{20}|[\w.~+/-]{0,19}\d)[\w.~+/=-]{8,}",
         rb"\1" + REDACTED,
     ),
-    (rb"://[^\s/:@]*:[^\s/@]+@", rb"(://[^\s/:@]{0,256}:)[^\s/@]{1,256}@", rb"\1" + REDACTED + b"@"),
-    (rb"[?&](?:key|token|sig)=", rb"([?&](?:key|token|sig)=)[\w%.~+/=-]+", rb"\1" + REDACTED),
     (
-        rb"(?i)" + _SECRET_NAME + rb"""\\*["']? ?[:=]""",
-        rb"(?i)(" + _SECRET_NAME + rb"""\\{0,7}["']? ?[:=] ?)(?:(\\{0,7}["'])[^"'\\]+|"""
-        rb"""(?!null|None|true|false|\[redacted)(?:(?:Bearer|Basic) )?[^\s"'\\,&{}\[\]]+)""",
-        rb"\1\2" + REDACTED,
+        rb"""://[^\s/:@"]*:[^\s/@"]+@""",
+        rb"""(://[^\s/:@"]{0,256}:)(?!\d+[?#,'])[^\s/@"]{1,256}@""",
+        rb"\1" + REDACTED + b"@",
+    ),
+    _after(rb"[?&](?:key|token|sig|X-(?:Amz|Goog)-Signature)=", rb"[\w%.~+/=-]+"),
+    _after(rb"hooks\.slack\.com/services/", rb"[\w/]+"),
+    _after(rb"(?:; ?Pwd|AccountKey|SharedAccessKey)=", rb"""[^\s;"'\\]+"""),
+    _after(rb"cookie: ?", _COOKIE + rb"(?:; ?" + _COOKIE + rb")*+", rb"[\w.-]+="),
+    # The word alone is too common, so its value must look like one.
+    _after(rb"""token\\*["']? ?[:=] ?\\*["']?""", rb"(?=[\w.~+/-]{0,64}\d)[\w.~+/=-]{16,}", rb"[\w.~+/-]{16}"),
+    (
+        rb"(?i)" + _SECRET_NAME + rb"""\\*["']? *[:=]""",
+        rb"(?i)(?P<name>%s%s%s)(?:%s|%s)" % (_PROSE, _SECRET_NAME, _ASSIGNED, _QUOTED_VALUE, _BARE_VALUE),
+        _without_value,
     ),
     (_BASE64 + rb"{256}", rb"(?<!" + _BASE64 + rb")" + _BASE64 + rb"{256,}=*", _file_note_if_random),
 ]

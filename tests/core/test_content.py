@@ -9,6 +9,7 @@ import zstandard
 from pytest import approx
 from sqlalchemy import text
 
+from outrider_core.redact import clean_text
 from tests.support.spans import agent, chat, request, span, tool
 
 RANDOM = base64.b64encode(random.Random(3).randbytes(900)).decode()
@@ -28,6 +29,23 @@ SECRETS = {
     "database url": ("postgresql://app:hunter2@db/shop", "hunter2"),
     "query": ("https://example.com/v1?key=" + TAIL + "&a=1", TAIL),
     "private key": ("-----BEGIN RSA PRIVATE" + " KEY-----\n" + TAIL + "\n-----END RSA PRIVATE KEY-----", TAIL),
+    "quotes in a password": (json.dumps({"password": 'it\'s "open" sesame'}), "sesame"),
+    "the same in json": (json.dumps(json.dumps({"password": 'it\'s "open" sesame'})), "sesame"),
+    "aligned": ("password    = hunter2", "hunter2"),
+    "token field": (json.dumps({"token": TAIL}), TAIL),
+    "token variable": ("GITLAB_TOKEN=" + TAIL, TAIL),
+    "token scheme": ("Authorization: Token " + TAIL, TAIL),
+    "second cookie": ("Cookie: theme=dark; session=" + TAIL, TAIL),
+    "azure": ("AccountName=shop;AccountKey=" + TAIL + "==;", TAIL),
+    "odbc": ("Uid=app;Pwd=hunter2;", "hunter2"),
+    "signed url": ("https://example.com/a?X-Amz-Signature=" + TAIL, TAIL),
+    "slack hook": ("https://hooks.slack.com/" + "services/T0/B0/" + TAIL, TAIL),
+    **{start: (start + TAIL, TAIL) for start in ("ya29.", "hf_", "npm_", "pplx-", "lsv2_pt_", "tvly-", "whsec_")},
+    "pgp": ("-----BEGIN PGP PRIVATE" + " KEY BLOCK-----\n" + TAIL + "\n-----END PGP PRIVATE KEY BLOCK-----", TAIL),
+    "encrypted key": (
+        "-----BEGIN RSA PRIVATE" + f" KEY-----\nDEK-Info: AES-128\n\n{TAIL}\n-----END RSA KEY-----",
+        TAIL,
+    ),
     "data url": ("data:image/png;base64," + RANDOM[:40], RANDOM[:40]),
     "small png": ('{"data": "iVBORw0KGgo' + RANDOM[:60] + '"}', RANDOM[:60]),
     "blob": (json.dumps({"type": "blob", "content": RANDOM}), RANDOM[:60]),
@@ -64,6 +82,28 @@ def test_ordinary_text_and_json_stay_as_they_are(rig):
     root = agent()
     [step] = rig.send(request(root, tool(root, arguments=json.dumps(arguments)))).wait().steps(root.trace_id)
     assert step["input"] == arguments | {"api_key": "[redacted]"}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '{"url":"http://localhost:8080","email":"a@example.com"}',
+        "http://localhost:8080?email=a@example.com",
+        '{"ask": "Your password:", "retries": 3}',
+        '{"token": "internationalization", "logprob": -0.25, "max_tokens": 4096}',
+        "Tell me the secret: what is love?",
+        "hf_hub_download_with_retry()",
+        "def connect(api_key: str = None)",
+    ],
+)
+def test_what_only_looks_like_a_credential_is_kept(written):
+    assert clean_text(written.encode()).decode() == written
+
+
+def test_json_stays_valid_when_a_number_is_redacted():
+    inner = json.dumps({"password": 1234, "n": 1})
+    for cleaned in (clean_text(inner.encode()), json.loads(clean_text(json.dumps(inner).encode()))):
+        assert json.loads(cleaned) == {"password": "[redacted]", "n": 1}
 
 
 @pytest.mark.parametrize(
