@@ -14,12 +14,17 @@ from sqlalchemy import URL, Connection, create_engine, event, make_url
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 _MIGRATION_LOCK = 0x6F757472
+_LIMIT_EXCEEDED = "54000"
 # Few sizes, so that the drivers can keep each statement compiled.
 _ROWS_PER_STATEMENT = (128, 16, 4, 1)
 
 
 class StoreError(Exception):
     """The database is away, full or damaged. The message holds no statement and no data."""
+
+
+class Unstorable(StoreError):
+    """The database works, but would refuse these values however often it was asked."""
 
 
 class Database:
@@ -41,12 +46,28 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        with self._own_errors(), self._engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def savepoint(self, connection: Connection) -> Iterator[None]:
+        """An error inside undoes only what was written inside."""
+        with self._own_errors(), connection.begin_nested():
+            yield
+
+    @contextmanager
+    def _own_errors(self) -> Iterator[None]:
         try:
-            with self._engine.connect() as connection:
-                yield connection
+            yield
         except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
-            raise StoreError(f"{self.name}: {str(cause).splitlines()[0]}") from None
+            first_line = str(cause).partition("\n")[0]
+            raise (Unstorable if self._is_about_values(cause) else StoreError)(f"{self.name}: {first_line}") from None
+
+    def _is_about_values(self, error: BaseException | None) -> bool:
+        driver = self._engine.dialect.loaded_dbapi
+        too_large = getattr(error, "sqlstate", None) == _LIMIT_EXCEEDED
+        return too_large or isinstance(error, (driver.DataError, driver.IntegrityError))
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:

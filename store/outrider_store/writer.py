@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from msgspec import DecodeError
 from msgspec.structs import asdict, astuple
 from sqlalchemy import Connection, delete, func, insert, select, update
 
@@ -12,9 +14,10 @@ from outrider_core.assembly.changes import Changes, Stored, Update
 from outrider_core.assembly.endings import Session
 from outrider_core.assembly.merging import merge_summaries
 from outrider_core.assembly.summary import SessionKey
+from outrider_core.faults import OnFault, reraise
 from outrider_core.settings import CoreSettings
 from outrider_core.step import unpack_steps
-from outrider_store.database import Database, with_keys, with_rows
+from outrider_store.database import Database, StoreError, Unstorable, with_keys, with_rows
 from outrider_store.packing import SUMMARY_COLUMNS, pack_spans, summary_from
 from outrider_store.tables import baselines, checkpoints, trajectories
 
@@ -54,6 +57,7 @@ class Checkpoint:
 class Writer:
     def __init__(self, database: Database, name: str, settings: CoreSettings) -> None:
         """`name` is that of the replica's journal."""
+        self.on_fault: OnFault = reraise
         self._database = database
         self._name = name
         self._settings = settings
@@ -64,8 +68,16 @@ class Writer:
             return [(number, state) for number, state in connection.execute(own.order_by(checkpoints.c.number))]
 
     def load(self, trace_ids: Iterable[bytes]) -> dict[bytes, Stored]:
-        with self._database.reading() as connection:
-            return {stored.summary.id: stored for stored in _load(connection, trace_ids).values()}
+        """Leaves out a trajectory whose rows cannot be decoded."""
+        wanted = list(trace_ids)
+        try:
+            with self._database.reading() as connection:
+                return {stored.summary.id: stored for stored in _load(connection, wanted).values()}
+        except DecodeError:
+            if len(wanted) == 1:
+                self.on_fault(f"what is stored of trace {wanted[0].hex()}")
+                return {}
+        return self.load(wanted[::2]) | self.load(wanted[1::2])
 
     def sessions(self, keys: Collection[SessionKey]) -> dict[SessionKey, Session]:
         query = "SELECT id, environment, tenant, agent_id, day, last_ns, tokens FROM sessions WHERE id IN ({rows})"
@@ -82,7 +94,36 @@ class Writer:
         return [Sample._make((today, *row[:-1], int(row[-1]))) for row in rows]
 
     def save(self, changes: Changes, checkpoint: Checkpoint, now: float, joined: Iterable[Joined] = ()) -> None:
-        """All or nothing. Safe to repeat after an error, even one that hid a commit."""
+        """All or nothing, but for values that can never be stored. Safe to repeat, even after a hidden commit."""
+        # Every writer takes its row locks in one order, so that none waits for another in a circle.
+        updates = [changes.updates[trace_id] for trace_id in sorted(changes.updates)]
+        rest: list[Joined] = [
+            partial(_save_sessions, sessions=changes.sessions, now=now),
+            partial(_save_samples, samples=changes.samples),
+            *joined,
+        ]
+        try:
+            self._commit(checkpoint, [partial(self._save_updates, updates=updates, now=now), *rest])
+        except Exception as error:
+            if _may_pass(error):
+                raise
+            apart: list[tuple[str, Joined]] = [
+                (f"a save of trace {one.summary.id.hex()}", partial(self._save_updates, updates=[one], now=now))
+                for one in updates
+            ]
+            apart += [("one save's sessions, baselines or spend", write) for write in rest]
+            self._commit(checkpoint, [partial(self._try, *piece) for piece in apart])
+
+    def _try(self, what: str, write: Joined, connection: Connection) -> None:
+        try:
+            with self._database.savepoint(connection):
+                write(connection)
+        except Exception as error:
+            if _may_pass(error):
+                raise
+            self.on_fault(what)
+
+    def _commit(self, checkpoint: Checkpoint, writes: Iterable[Joined]) -> None:
         own = checkpoints.c.writer == self._name
         with self._database.writing() as connection:
             if connection.scalar(select(checkpoints.c.number).where(own, checkpoints.c.number == checkpoint.number)):
@@ -92,16 +133,12 @@ class Writer:
             connection.execute(
                 insert(checkpoints).values(writer=self._name, number=checkpoint.number, state=checkpoint.state)
             )
-            # Every writer takes its row locks in one order, so that none waits for another in a circle.
-            updates = [changes.updates[trace_id] for trace_id in sorted(changes.updates)]
-            ended = _save_endings(connection, [change for change in updates if change.only_ended], now)
-            self._save_updates(connection, [change for change in updates if change.summary.id not in ended], now)
-            _save_sessions(connection, changes.sessions, now)
-            with_rows(connection, _SAVE_SAMPLES, sorted(changes.samples))
-            for write in joined:
+            for write in writes:
                 write(connection)
 
     def _save_updates(self, connection: Connection, updates: list[Update], now: float) -> None:
+        ended = _save_endings(connection, [change for change in updates if change.only_ended], now)
+        updates = [change for change in updates if change.summary.id not in ended]
         packed = pack_spans([change.spans for change in updates])
         sizes = [
             len(change.steps) + len(spans) + (_ROW_BYTES if change.version == 1 else 0)
@@ -132,6 +169,14 @@ class Writer:
             .values(version=version, saved_at=now, bytes=trajectories.c.bytes + size, **values)
         )
         return number, version
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, StoreError) and not isinstance(error, Unstorable)
+
+
+def _save_samples(connection: Connection, samples: list[Sample]) -> None:
+    with_rows(connection, _SAVE_SAMPLES, sorted(samples))
 
 
 def _save_endings(connection: Connection, updates: list[Update], now: float) -> set[bytes]:

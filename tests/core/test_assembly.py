@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from outrider_core.assembly.run import Run
 from tests.support.spans import CHAT_USD, agent, chat, request, run, span, tool
 
 
@@ -289,3 +290,68 @@ def test_order_batching_resending_and_restarts_never_change_totals(new_rig, data
     assert rig.wait().metrics.by("agent_tokens_consumed_sum", "agent_id", direction="input") == expected
     assert rig.only()["input_tokens"] == sum(expected.values())
     assert rig.metrics.total("agent_invocations_total") == sum(one.name.startswith("invoke") for one in spans)
+
+
+def test_spans_that_keep_coming_do_not_put_off_an_invocations_totals(rig):
+    call, root = run()
+    rig.send(request(call, root))
+    for _ in range(3):
+        rig.wait(3).send(request(span("clean up", root)))
+    assert (rig.metrics.outcomes, rig.metrics.cost) == ({("support", "success"): 1}, CHAT_USD)
+
+
+def test_nor_does_a_root_that_comes_just_before_they_are_due(rig):
+    root = span("POST /chat")
+    helper = agent("support", root)
+    rig.send(request(chat(helper), helper)).wait(4).send(request(root)).wait(3)
+    assert (rig.metrics.outcomes, rig.metrics.cost) == ({("support", "success"): 1}, CHAT_USD)
+
+
+def test_nor_do_they_keep_a_call_without_an_agent_waiting_past_a_minute(rig):
+    root = span("POST /chat")
+    rig.send(request(chat(root), root))
+    for _ in range(15):
+        rig.wait(4).send(request(span("poll", root)))
+    assert rig.metrics.cost == CHAT_USD
+
+
+def test_a_long_run_that_is_resent_in_pieces_is_read_back_once(rig, monkeypatch):
+    spans, loaded, load = run(calls=1000), [], rig.writer.load
+    pieces = [request(*spans[at : at + 50]) for at in range(0, len(spans), 50)]
+    rig.send(*pieces).wait()
+    monkeypatch.setattr(rig.writer, "load", lambda trace_ids: loaded.extend(trace_ids) or load(trace_ids))
+    assert rig.send(*pieces).wait().metrics.calls == 1000
+    assert (len(loaded), rig.assembler.runs, rig.only()["status"]) == (1, {}, "completed")
+
+
+def test_tenants_that_have_gone_quiet_leave_nothing_in_the_gauge(rig):
+    for number in range(20):
+        rig.send(request(*run()), tenant=str(number))
+    assert (len(rig.save().assembler.active), len(rig.wait().assembler.active)) == (20, 0)
+
+
+@pytest.mark.parametrize("fact", ["response_id", "tool_call_id", "tool_arguments", "tool_result"])
+def test_any_fact_may_be_configured_to_come_from_metadata(new_rig, fact):
+    rig, root, attrs = new_rig(attributes={fact: "metadata.own"}), agent(), {"metadata": '{"own": "error"}'}
+    rig.send(request(chat(root, attrs=attrs), tool(root, attrs=attrs))).save().restart()
+    assert rig.send(request(root)).wait().metrics.cost == CHAT_USD
+
+
+@pytest.mark.parametrize("root_comes", [True, False])
+@pytest.mark.parametrize("method", ["add", "summarize", "settle"])
+def test_a_fault_in_one_trajectory_costs_no_other(rig, monkeypatch, method, root_comes):
+    before, bad, after, faults, sound = run(), run("bad"), run(), [], getattr(Run, method)
+
+    def faulty(self, *arguments):
+        result = sound(self, *arguments)
+        if self.id == bad[0].trace_id:
+            raise KeyError
+        return result
+
+    monkeypatch.setattr(Run, method, faulty)
+    rig.assembler.on_fault = faults.append
+    rig.send(request(*before, *bad[: 1 + root_comes], *after)).wait(700)
+    assert faults == [f"trace {bad[0].trace_id.hex()}"]
+    assert (rig.assembler.runs, rig.assembler.sealed, rig.assembler.active) == ({}, {}, {})
+    rig.restart()
+    assert (rig.metrics.outcomes, rig.assembler.runs) == ({("support", "success"): 2}, {})

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from outrider_core.assembly import assembler
+from outrider_core.assembly import shelf
 from tests.support import corpus
 
 pytestmark = pytest.mark.parametrize("case", corpus.CASES, ids=lambda case: case.name)
@@ -26,7 +26,7 @@ def test_in_arrival_order(case, rig):
 def test_shuffled_span_by_span_with_repeats(case, rig, seed, monkeypatch):
     chance = random.Random(seed)
     if seed % 2:
-        monkeypatch.setattr(assembler, "_UNPACKED_SPANS", 0)
+        monkeypatch.setattr(shelf, "_UNPACKED_SPANS", 0)
     spans = corpus.one_span_each(case)
     spans += chance.choices(spans, k=len(spans) // 2)
     chance.shuffle(spans)

@@ -1,6 +1,7 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from msgspec.structs import replace
 from sqlalchemy import func, select, text
 
 from outrider_core.assembly.changes import Changes
@@ -94,3 +95,26 @@ def test_retention_by_size_takes_the_oldest_and_spares_the_running(rig):
     assert prune(rig.store.database, StoreSettings(max_size=int(whole * 0.3)), START) <= whole * 0.3
     assert {one["name"] for one in rig.listed()} == {"chat gpt-4o-mini", "day-2", "day-3"}
     assert rows(rig, tables.segments) == len(rig.listed()) > 450
+
+
+@pytest.mark.parametrize("fault", [{"input_tokens": 2**64}, {"name": "\ud800"}, {"name": None}])
+def test_a_value_that_can_never_be_stored_costs_only_its_trajectory(rig, fault):
+    bad, faults = run("bad"), []
+    finish(rig.send(request(*run(), *bad, *run())).assembler.settle(0))
+    changes = rig.assembler.take_changes()
+    change = changes.updates[bad[0].trace_id]
+    change.summary = replace(change.summary, **fault)
+    rig.writer.on_fault = faults.append
+    rig.writer.save(changes, Checkpoint(1, b"state", False), START)
+    assert ([one["name"] for one in rig.listed()], rows(rig, tables.segments)) == (["support"] * 2, 2)
+    assert (faults, rig.writer.checkpoints()) == ([f"a save of trace {bad[0].trace_id.hex()}"], [(1, b"state")])
+
+
+def test_a_damaged_trajectory_does_not_keep_the_others_from_loading(rig):
+    runs, faults = [run() for _ in range(5)], []
+    rig.send(request(*runs[0])).save()
+    with rig.store.database.writing() as connection:
+        connection.execute(tables.segments.update().values(steps=b"damaged"))
+    rig.send(*(request(*spans) for spans in runs[1:])).save().writer.on_fault = faults.append
+    trace_ids = [spans[0].trace_id for spans in runs]
+    assert (rig.writer.load(trace_ids).keys(), len(faults)) == (set(trace_ids[1:]), 1)

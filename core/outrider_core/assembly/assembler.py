@@ -5,7 +5,7 @@ The caller owns the clock and the store, and repeats: `sort`, then `fold` with w
 The long methods are generators that pause now and then, so that an event loop can do other work.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Container, Iterator, Mapping
 from heapq import heappop, heappush
 from math import inf
@@ -17,19 +17,16 @@ from outrider_core.assembly.changes import Changes, Stored, Update
 from outrider_core.assembly.endings import Ending, Session, judge
 from outrider_core.assembly.interrupts import Interrupts
 from outrider_core.assembly.lone_calls import LoneCalls, Twin
-from outrider_core.assembly.run import Marks, Run
-from outrider_core.assembly.sealed import COHORT_SECONDS, Cohort, Sealed
+from outrider_core.assembly.run import SHORT, Marks, Run
+from outrider_core.assembly.sealed import Cohort, Sealed, can_be_sealed
+from outrider_core.assembly.shelf import Shelf
 from outrider_core.assembly.strays import Strays
 from outrider_core.assembly.summary import Activity, SessionKey, Summary
+from outrider_core.faults import OnFault, reraise
 from outrider_core.settings import CoreSettings
-from outrider_core.step import MODEL, NODE, WAIT, Kind, Step, pack_steps, unpack_steps
+from outrider_core.step import NODE, WAIT, Kind, Step, pack_steps, unpack_steps
 from outrider_core.words import ACTIVE
 
-# Past this many unpacked spans, trajectories are packed between uses.
-_UNPACKED_SPANS = 30_000
-# A longer trajectory is neither packed nor sealed: undoing that for each new span would cost too much.
-_SHORT = 200
-_COHORT = 4_000
 _SLICE = 32
 
 
@@ -40,9 +37,10 @@ class Assembler:
         self.baselines = baselines
         self.runs: dict[bytes, Run] = {}
         self.sealed: dict[bytes, Sealed] = {}
-        self.active: dict[Activity, int] = defaultdict(int)
+        self.active: dict[Activity, int] = {}
         # Called as soon as a run has new steps, long before they are settled.
         self.on_change: Callable[[Run], None] | None = None
+        self.on_fault: OnFault = reraise
         self._vouched = vouched
         self._strays = Strays()
         self._lone_calls = LoneCalls()
@@ -52,19 +50,21 @@ class Assembler:
         self._changed: dict[bytes, Run] = {}
         self._timers: list[tuple[float, bytes]] = []
         self._cohorts: deque[Cohort] = deque()
-        self._unpacked: dict[bytes, int] = {}
-        self._unpacked_spans = 0
+        self._shelf = Shelf()
         self._changes = Changes()
         self._ended: list[tuple[Summary, Marks, bytes]] = []
 
     def restore(self, stored: Stored, marks: Marks) -> None:
         """Takes up a trajectory that was open at the last save."""
-        run = self.runs[stored.summary.id] = Run(stored.summary.id, marks, stored.version, stored.steps)
-        self._lone_calls.match(run.id, [] if marks.absorbed else stored.steps, [])
-        self._track(run, stored.summary)
-        self._announce(run)
-        self.recheck(run.id)
-        self._shelve(run)
+        try:
+            run = self.runs[stored.summary.id] = Run(stored.summary.id, marks, stored.version, stored.steps)
+            self._lone_calls.match(run.id, [] if marks.absorbed else stored.steps, [])
+            self._track(run, stored.summary)
+            self._announce(run)
+            self.recheck(run.id)
+            self._shelf.put(run)
+        except Exception:
+            self._give_up(stored.summary.id)
 
     def sort(self, traces: dict[bytes, list[Step]]) -> set[bytes]:
         """Takes steps in, and returns the traces that `fold` needs looked up in the store."""
@@ -72,7 +72,10 @@ class Assembler:
         for trace_id, steps in traces.items():
             if _any_from(NODE, steps) or trace_id in runs or trace_id in self.sealed:
                 arrived[trace_id] = steps
-                self._lone_calls.match(trace_id, steps, self._twins)
+                try:
+                    self._lone_calls.match(trace_id, steps, self._twins)
+                except Exception:
+                    self.on_fault(f"the search for twins of trace {trace_id.hex()}")
             else:
                 self._strays.keep(trace_id, steps)
         partners = {trace_id for twin in self._twins for trace_id in (twin.lone_trace, twin.host_trace)}
@@ -82,22 +85,39 @@ class Assembler:
         arrived, self._arrived = self._arrived, {}
         twins, self._twins = self._twins, []
         for count, trace_id in enumerate(list(arrived), 1):
-            steps = arrived.pop(trace_id)
-            run = self.runs.get(trace_id) or self._reopen(trace_id, stored, now)
-            if run is None and _any_from(WAIT, steps):
-                run = Run(trace_id, Marks(now))
-            if run is None:
-                self._strays.keep(trace_id, steps)
-            elif not run.add(steps if trace_id in self.runs else self._strays.take(trace_id) + steps, now):
-                self._shelve(run)  # only a resend
-            else:
-                self._announce(run)
-                if twins or not self._seal(run, now):
-                    self._keep_open(run)
+            steps, run = arrived.pop(trace_id), None
+            try:
+                run = self.runs.get(trace_id) or self._reopen(trace_id, stored, now)
+                if run is None and _any_from(WAIT, steps):
+                    run = Run(trace_id, Marks(now))
+                if run is None:
+                    self._strays.keep(trace_id, steps)
+                elif run.add(self._strays.take(trace_id) + steps, now):
+                    self._announce(run)
+                    if twins or trace_id in self._vouched or not self._seal(run, now):
+                        self._keep_open(run)
+                elif trace_id in self.runs:  # only a resend
+                    self._shelf.put(run)
+                elif run.finished and run.unpacked_size > SHORT:
+                    self._keep_open(run)  # until the next save, or each piece of the resend would read it all back
+            except Exception:
+                self._give_up(trace_id, run)
             if not count % _SLICE:
                 yield
         for twin in twins:
-            self._join(twin, stored, now)
+            try:
+                self._join(twin, stored, now)
+            except Exception:
+                self._give_up(twin.lone_trace)
+
+    def _give_up(self, trace_id: bytes, run: Run | None = None) -> None:
+        """After a fault. The store keeps what was saved of the trajectory, and what has not been counted never is."""
+        self.on_fault(f"trace {trace_id.hex()}")
+        if held := run or self.runs.get(trace_id) or self.sealed.get(trace_id):
+            self._count_active(held.active_as, -1)
+        self._forget(trace_id)
+        self._void_seal(trace_id)
+        self._changes.marks[trace_id] = None
 
     def _reopen(self, trace_id: bytes, stored: Mapping[bytes, Stored], now: float) -> Run | None:
         """A sealed or closed trajectory as a run again. It takes effect in `_keep_open` or `_seal`."""
@@ -119,28 +139,26 @@ class Assembler:
             sealed.settled.void.add(sealed.ticket)
 
     def _seal(self, run: Run, now: float) -> bool:
-        trajectory, marks, cohorts = run.trajectory, run.marks, self._cohorts
-        if trajectory.root is None or trajectory.open or len(trajectory.steps) > _SHORT:
+        if not can_be_sealed(run, now):
             return False
-        if marks.absorbed or marks.guessed or trajectory.root.kind is MODEL or run.id in self._vouched:
-            return False
-        if not cohorts or now - cohorts[-1].opened > COHORT_SECONDS or len(cohorts[-1].settled.users) >= _COHORT:
+        cohorts = self._cohorts
+        if not cohorts or cohorts[-1].is_closed(now):
             cohorts.append(Cohort(now))
         sealed = cohorts[-1].seal(run, self._update(run), self.settings)
         if sealed is None:
             return False
         if run.id in self.runs:
-            self._forget(run)
+            self._forget(run.id)
         elif run.id in self.sealed:
             self._void_seal(run.id)
         self.sealed[run.id] = sealed
         self._changes.marks[run.id] = sealed.packed_marks
         return True
 
-    def _forget(self, run: Run) -> None:
-        del self.runs[run.id]
-        self._changed.pop(run.id, None)
-        self._unpacked_spans -= self._unpacked.pop(run.id, 0)
+    def _forget(self, trace_id: bytes) -> None:
+        self.runs.pop(trace_id, None)
+        self._changed.pop(trace_id, None)
+        self._shelf.remove(trace_id)
 
     def _join(self, twin: Twin, stored: Mapping[bytes, Stored], now: float) -> None:
         """Moves a lone call under its twin, where the two count as one like any nested pair."""
@@ -161,7 +179,10 @@ class Assembler:
 
     def _announce(self, run: Run) -> None:
         if self.on_change:
-            self.on_change(run)
+            try:
+                self.on_change(run)
+            except Exception:
+                self.on_fault(f"a review of trace {run.id.hex()}")
 
     def recheck(self, trace_id: bytes) -> None:
         """Has the next `settle` look at this trajectory."""
@@ -177,7 +198,10 @@ class Assembler:
             if (run := self.runs.get(trace_id)) and run.due <= now:
                 changed[trace_id] = run
         for count, run in enumerate(changed.values(), 1):
-            self._settle(run, now)
+            try:
+                self._settle(run, now)
+            except Exception:
+                self._give_up(run.id)
             if not count % _SLICE:
                 yield
         while self._cohorts and self._cohorts[0].due <= now and len(self._ended) < most:
@@ -202,7 +226,7 @@ class Assembler:
             if marks.status not in ACTIVE and not marks.absorbed:
                 self._ended.append((summary, marks, run.trajectory.top()[0].id))
         if run.finished:
-            self._forget(run)
+            self._forget(run.id)
             changes.marks[run.id] = None
             return
         changes.marks[run.id] = marks
@@ -210,7 +234,7 @@ class Assembler:
             changes.unsettled[run.id] = run
         if run.due != inf:
             heappush(self._timers, (run.due, run.id))
-        self._shelve(run)
+        self._shelf.put(run)
 
     def _finish(self, trace_id: bytes) -> None:
         sealed, changes = self.sealed.pop(trace_id), self._changes
@@ -220,8 +244,7 @@ class Assembler:
             unsaved.summary = ending[0]
         else:
             changes.updates[trace_id] = Update(ending[0], sealed.version + 1, b"", [], only_ended=True)
-        if sealed.active_as:
-            self.active[sealed.active_as] -= 1
+        self._count_active(sealed.active_as, -1)
 
     def _update(self, run: Run) -> Summary:
         """Puts the run's summary and new steps into the next save."""
@@ -238,24 +261,15 @@ class Assembler:
         self._track(run, summary)
         return summary
 
-    def _shelve(self, run: Run) -> None:
-        if run.id not in self.runs:
-            return
-        size = run.unpacked_size
-        self._unpacked_spans += size - self._unpacked.pop(run.id, 0)
-        if self._unpacked_spans > _UNPACKED_SPANS and 0 < size <= _SHORT and not run.unsaved:
-            self._unpacked_spans -= size
-            run.pack()
-        elif size:
-            self._unpacked[run.id] = size
+    def _count_active(self, activity: Activity | None, change: int) -> None:
+        if activity and (count := self.active.pop(activity, 0) + change):
+            self.active[activity] = count
 
     def _track(self, run: Run, summary: Summary) -> None:
         active_as = summary.activity
         if active_as != run.active_as:
-            if run.active_as:
-                self.active[run.active_as] -= 1
-            if active_as:
-                self.active[active_as] += 1
+            self._count_active(run.active_as, -1)
+            self._count_active(active_as, 1)
             run.active_as = active_as
         resumed = self._interrupts.follow(run, summary)
         if resumed in self.runs:
@@ -270,7 +284,11 @@ class Assembler:
         ended, self._ended = self._ended, []
         ended.sort(key=lambda entry: entry[0].start_ns)
         for count, (summary, marks, top_span) in enumerate(ended, 1):
-            new_session = judge(summary, marks, sessions, self.baselines, day)
+            try:
+                new_session = judge(summary, marks, sessions, self.baselines, day)
+            except Exception:
+                new_session = False
+                self.on_fault(f"the anomalies and the session of trace {summary.id.hex()}")
             if not marks.end_counted:
                 marks.end_counted = True
                 self._changes.endings.append(Ending(summary, top_span, new_session))

@@ -19,6 +19,8 @@ ROOTLESS_QUIET = 30
 OWNER_WAIT = 60
 ABANDON_AFTER = 600
 LONGEST_INTERRUPT = 86_400
+# A trajectory of more spans is neither packed nor sealed: undoing that for each new span would cost too much.
+SHORT = 200
 
 
 class Marks(msgspec.Struct, array_like=True, gc=False):
@@ -132,8 +134,8 @@ class Run:
         marks.absorbed = True
         return counted
 
-    def settle(self, now: float, vouched: bool, settings: CoreSettings, settled: Settled) -> int:
-        """Counts what has waited long enough, and ends the trajectory if its time has come. Returns its ticket."""
+    def settle(self, now: float, vouched: bool, settings: CoreSettings, settled: Settled) -> None:
+        """Counts what has waited long enough, and ends the trajectory if its time has come."""
         marks, ticket = self.marks, settled.take_ticket(self.id, self.trajectory.user)
         self.due = self._count(now, settings, settled, ticket) if marks.uncounted else inf
         if marks.status in ACTIVE:
@@ -144,7 +146,6 @@ class Run:
                 marks.status = self.trajectory.ending()
                 if not (self.trajectory.agents or marks.end_counted or marks.absorbed):
                     self._imply_invocation(settings, settled, ticket)
-        return ticket
 
     def _count(self, now: float, settings: CoreSettings, settled: Settled, ticket: int) -> float:
         trajectory, owners, marks = self.trajectory, self.owners(settings), self.marks

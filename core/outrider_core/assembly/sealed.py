@@ -6,12 +6,15 @@ held. If a span does come, the ending is made void and the steps are read back f
 
 import msgspec
 
-from outrider_core.assembly.run import QUIET, Marks, Run
+from outrider_core.assembly.run import OWNER_WAIT, QUIET, SHORT, Marks, Run
 from outrider_core.assembly.settled import Settled
 from outrider_core.assembly.summary import Activity, Summary
 from outrider_core.settings import CoreSettings
+from outrider_core.step import MODEL
 
-COHORT_SECONDS = 0.5
+_COHORT_SECONDS, _COHORT_SIZE = 0.5, 4_000
+# With the quiet seconds and a save, this keeps an invocation's totals within 10 s of its span.
+_LONGEST_AGENT_DELAY = 2
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_marks = msgspec.msgpack.Decoder(Marks).decode
@@ -34,22 +37,44 @@ class Sealed(msgspec.Struct, gc=False):
         return _decode_ending(self.packed_ending)
 
 
+def can_be_sealed(run: Run, now: float) -> bool:
+    trajectory, marks = run.trajectory, run.marks
+    if trajectory.root is None or trajectory.open or len(trajectory.steps) > SHORT:
+        return False
+    if marks.absorbed or marks.guessed or trajectory.root.kind is MODEL:
+        return False
+    # Sealing starts the quiet seconds anew, also for work that has been waiting to be counted.
+    waited = now - next(iter(marks.uncounted.values()), now)
+    if waited <= _LONGEST_AGENT_DELAY:
+        return True
+    return waited < OWNER_WAIT - 2 * QUIET and all(
+        now - marks.uncounted.get(agent, now) <= _LONGEST_AGENT_DELAY for agent in trajectory.agents
+    )
+
+
 class Cohort:
     """Those that were sealed at about one time, and end together."""
 
     def __init__(self, now: float) -> None:
-        self.opened = now
+        self._opened = now
         self.due = now + QUIET
         self.settled = Settled()
+
+    def is_closed(self, now: float) -> bool:
+        return now - self._opened > _COHORT_SECONDS or len(self.settled.users) >= _COHORT_SIZE
 
     def seal(self, run: Run, summary: Summary, settings: CoreSettings) -> Sealed | None:
         """Rehearses the quiet seconds. None, with the run as it was, if they would not finish it."""
         packed_marks, due_before, due = _encode(run.marks), run.due, run.marks.heard + QUIET
-        ticket = run.settle(due, False, settings, self.settled)
-        if not run.finished:
-            self.settled.void.add(ticket)
-            run.rewind(_decode_marks(packed_marks), due_before)
-            return None
-        self.due = due
-        ending = summary.ended_as(run.marks.status), run.marks, run.trajectory.top()[0].id
-        return Sealed(self.settled, ticket, run.version, run.active_as, packed_marks, _encode(ending))
+        ticket, sealed = len(self.settled.users), None
+        try:
+            run.settle(due, False, settings, self.settled)
+            if run.finished:
+                self.due = due
+                ending = summary.ended_as(run.marks.status), run.marks, run.trajectory.top()[0].id
+                sealed = Sealed(self.settled, ticket, run.version, run.active_as, packed_marks, _encode(ending))
+        finally:
+            if sealed is None and ticket < len(self.settled.users):
+                self.settled.void.add(ticket)
+                run.rewind(_decode_marks(packed_marks), due_before)
+        return sealed

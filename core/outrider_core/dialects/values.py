@@ -38,6 +38,11 @@ def decode(raw: Raw) -> Any:
     return raw if isinstance(raw, str) else plain(AnyValue.FromString(raw))
 
 
+def encode(text: str) -> bytes:
+    encoded: bytes = AnyValue(string_value=text.encode(errors="replace")).SerializeToString()
+    return encoded
+
+
 def as_name(value: object) -> str:
     """Text that is safe as a label and in any database."""
     return "" if value is None else str(value)[:MAX_NAME_LENGTH].replace("\0", "\ufffd")
