@@ -45,6 +45,7 @@ class Intake:
 
     async def export(self, signal: Signal, request: bytes, tenant: str, transport: str, unreadable: int = 0) -> Receipt:
         """Takes an OTLP request. `unreadable` counts the items that were lost in turning it into protobuf."""
+        tenant = tenant.strip(" ")  # as HTTP does, over which it could not travel on otherwise
         checked = _check(signal, request, tenant)
         if signal is not Signal.TRACES and not self._forwarder.delivers(signal):
             rejected = checked.items + unreadable

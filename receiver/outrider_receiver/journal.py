@@ -1,12 +1,16 @@
 """The queue on disk that every request passes through. Readers follow it at their own pace."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from outrider_receiver.records import Entry, Record
 from outrider_receiver.segments import Segments
+from outrider_receiver.threads import in_thread
+
+log = logging.getLogger(__name__)
 
 _LARGEST_SEGMENT = 32 * 2**20
 
@@ -61,7 +65,7 @@ class Journal:
                     break
             return list(zip(entries, self.files.read(entries), strict=True)), end
 
-        return await asyncio.to_thread(read_to, self.end)
+        return await in_thread(read_to, self.end)
 
     async def run(self) -> None:
         """Writes all that is waiting with one sync, and deletes what every reader has passed."""
@@ -73,13 +77,16 @@ class Journal:
             passed = min(self.cursors.values(), default=self.start)
             starts = self.files.starts
             if passed == self.end > starts[-1] or (len(starts) > 1 and starts[1] <= passed):
-                await asyncio.to_thread(self._trim, passed)
+                try:
+                    await in_thread(self._trim, passed)
+                except OSError as error:
+                    log.warning("cannot delete from the journal: %s", error)
 
     async def _write(self) -> None:
         group, self._waiting = self._waiting, []
         failure: OSError | None = None
         try:
-            entries = await asyncio.to_thread(self.files.append, [record for record, _ in group])
+            entries = await in_thread(self.files.append, [record for record, _ in group])
         except OSError as error:
             failure = error
         else:

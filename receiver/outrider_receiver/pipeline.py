@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Protocol, TypeVar
 
 from outrider_core import catalogue
@@ -15,13 +15,15 @@ from outrider_core.assembly.changes import Changes
 from outrider_core.assembly.summary_span import summary_requests
 from outrider_core.dialects.reader import Reader
 from outrider_core.settings import CoreSettings
-from outrider_core.step import Step
 from outrider_core.words import Grade
 from outrider_receiver import progress
+from outrider_receiver.faults import Faults
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.counters import Counters
 from outrider_receiver.metrics.health import Health, Reading
 from outrider_receiver.metrics.tally import tally
+from outrider_receiver.pausing import in_slices, wait_for
+from outrider_receiver.reading import Traces, read_records
 from outrider_receiver.records import ASSEMBLED, Kind, Record
 from outrider_store.database import StoreError
 from outrider_store.store import TRAJECTORIES, Store
@@ -38,7 +40,6 @@ _READ_SPANS, _READ_BYTES = 3_000, 2 * 2**20
 # When assembly is this far behind, senders wait a little for their answer.
 _BEHIND_BYTES, _LONGEST_PACING = 8 * 2**20, 0.5
 _GATHER_SECONDS = 0.02
-_SLICE_SECONDS = 0.003
 _RELOAD_BASELINES_EVERY = 600
 _DAY = 86_400
 
@@ -69,6 +70,7 @@ class Pipeline:
         self._health = health
         self._sends_summaries = sends_summaries
         self._writer = Writer(store.database, journal.files.name, settings)
+        self._on_fault = self.assembler.on_fault = self._writer.on_fault = Faults(health).note
 
         # Always the same one: each thread that has once held a large save keeps that memory.
         self._store_thread = ThreadPoolExecutor(1, "store")
@@ -109,7 +111,7 @@ class Pipeline:
             if wait <= 0 or self._unsaved_spans >= _SAVE_SPANS or self._position - self._saved_position >= _SAVE_BYTES:
                 await self._save()
             elif not behind:
-                await _wait(self._wake, wait)
+                await wait_for(self._wake, wait)
             elif behind < _READ_BYTES // 4:
                 await self._let_requests_gather()
         await self._save()
@@ -118,7 +120,7 @@ class Pipeline:
         """Each round asks the store, so a pause saves work, unless someone is waiting."""
         self._hurry.clear()
         if self._wanted <= self._position and self._save_wanted <= self._saved_position:
-            await _wait(self._hurry, _GATHER_SECONDS)
+            await wait_for(self._hurry, _GATHER_SECONDS)
 
     async def assembled(self) -> None:
         """Returns once all that is in the journal now has been seen by assembly."""
@@ -161,18 +163,26 @@ class Pipeline:
                 self.assembler.restore(stored, some[trace_id])
 
     async def _assemble(self) -> None:
-        records, position = await self._journal.read(self._position, _READ_BYTES, _READ_SPANS)
-        traces: dict[bytes, list[Step]] = {}
-        for entry, request in records:
-            if entry.kind in ASSEMBLED:
-                self._clock.follow(entry.time)
-                self._unsaved_since = self._unsaved_since or entry.time
-                self._unsaved_spans += entry.items
-                await _in_slices(self.reader.read(request, entry.tenant, traces, entry.kind is Kind.LIVE))
+        end, read_at = self._journal.end, time.time()
+        try:
+            records, position = await self._journal.read(self._position, _READ_BYTES, _READ_SPANS)
+        except OSError as error:
+            log.warning("cannot read the journal, trying again: %s", error.strerror)
+            await asyncio.sleep(1)
+            return
+        records = [record for record in records if record[0].kind in ASSEMBLED]
+        for entry, _ in records:
+            self._clock.follow(entry.time)
+            self._unsaved_since = self._unsaved_since or entry.time
+            self._unsaved_spans += entry.items
+        if position == end:  # a steady flow of logs may never let `_save` find the journal read to its end
+            self._clock.follow(read_at)
+        traces: Traces = {}
+        await in_slices(read_records(self.reader, records, traces, self._on_fault))
         del records
         unknown = self.assembler.sort(traces)
         stored = await self._ask(self._writer.load, unknown) if unknown else {}
-        await _in_slices(self.assembler.fold(stored, self._clock.now))
+        await in_slices(self.assembler.fold(stored, self._clock.now))
         self._position = position
         self._advance()
         await asyncio.sleep(0)  # whoever waited for this goes before the next save
@@ -185,18 +195,24 @@ class Pipeline:
         if self._saved_at - self._baselines_at > _RELOAD_BASELINES_EVERY:
             assembler.baselines = await self._ask(lambda: Baselines(self._writer.samples(today)))
             self._baselines_at = self._saved_at
-        await _in_slices(assembler.settle(self._clock.now, _SAVE_ENDINGS))
+        await in_slices(assembler.settle(self._clock.now, _SAVE_ENDINGS))
         wanted = assembler.ended_sessions()
-        await _in_slices(assembler.conclude(await self._ask(self._writer.sessions, wanted) if wanted else {}, today))
+        await in_slices(assembler.conclude(await self._ask(self._writer.sessions, wanted) if wanted else {}, today))
         changes = assembler.take_changes()
-        await _in_slices(tally(changes, self._counters, now))
+        with self._at_worst_losing("part of one save's counts"):
+            await in_slices(tally(changes, self._counters, now))
         while self.counts:
             self._counters.add(*self.counts.pop())
-        joined = [write for consumer in self.consumers if (write := consumer.consume(changes))]
+        joined = []
+        for consumer in self.consumers:
+            with self._at_worst_losing(f"one save's changes to {type(consumer).__name__}"):
+                if write := consumer.consume(changes):
+                    joined.append(write)
         if not (changes.marks or joined or self._counters.has_unsaved) and self._position == self._saved_position:
             return
         if self._sends_summaries:
-            await self._send_summaries(changes, now)
+            with self._at_worst_losing("one save's summary spans"):
+                await self._send_summaries(changes, now)
         checkpoint = self._next_checkpoint(changes)
         await self._ask(self._writer.save, changes, checkpoint, now, joined)
         self._counters.publish()
@@ -207,6 +223,13 @@ class Pipeline:
         self._advance()
         if changes.updates:
             self._store.announce(TRAJECTORIES)
+
+    @contextmanager
+    def _at_worst_losing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self._on_fault(what)
 
     async def _send_summaries(self, changes: Changes, now: float) -> None:
         """Before the save: after a crash between the two, a summary is sent twice rather than never."""
@@ -252,24 +275,11 @@ class Pipeline:
     def _readings(self) -> Iterator[Reading]:
         yield catalogue.ASSEMBLY_LAG, (), max(time.time() - self._unsaved_since, 0) if self._unsaved_since else 0
         active, fold = self.assembler.active, self._counters.fold
-        for scope in {scope for scope, _, _ in active} or [("", "")]:
+        # A scope that has been shown falls to 0 and stays.
+        scopes = {labels[:2] for labels in self._counters.label_sets(catalogue.ACTIVE)} | {key[0] for key in active}
+        for scope in scopes or [("", "")]:
             yield from ((catalogue.ACTIVE, fold(catalogue.ACTIVE, (*scope, str(grade))), 0) for grade in Grade)
         for (scope, grade, looping_agent), count in active.items():
             yield catalogue.ACTIVE, fold(catalogue.ACTIVE, (*scope, str(grade))), count
             if looping_agent:
                 yield catalogue.LOOPING, fold(catalogue.LOOPING, (*scope, looping_agent)), count
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-
-
-async def _in_slices(work: Iterable[object]) -> None:
-    """Lets the event loop turn every few milliseconds, so that a stop never waits behind a large request."""
-    turn_at = time.monotonic() + _SLICE_SECONDS
-    for _ in work:
-        if time.monotonic() > turn_at:
-            await asyncio.sleep(0)
-            turn_at = time.monotonic() + _SLICE_SECONDS

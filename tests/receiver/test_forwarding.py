@@ -1,4 +1,5 @@
 import os
+import socket
 import time
 
 import grpc
@@ -6,6 +7,7 @@ import pytest
 import trustme
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from tests.support.programs import eventually
 from tests.support.spans import CHAT_USD, agent, attributes_of, chat, request, run, span, spans_in
@@ -197,3 +199,51 @@ def test_a_clean_stop_delivers_and_repeats_nothing(new_sidecar, new_sink):
     sidecar.start()
     time.sleep(1)
     assert sink.all_spans() == spans
+
+
+def test_a_span_that_always_fails_holds_up_no_other_of_its_request(new_sidecar, new_sink):
+    sink = new_sink().start()
+    sink.refuse = lambda delivery: (500, "panic") if b"poison" in delivery.body else None
+    good, bad = [span("GET") for _ in range(9)], span("poison")
+    new_sidecar(forward=sink.url).start().send(request(*good[:4], bad, *good[4:]))
+    eventually(lambda: sink.span_ids() == ids(good), timeout=15)
+    sink.refuse = lambda _: None
+    eventually(lambda: bad.span_id in sink.span_ids())
+    assert len(sink.all_spans()) == 10
+
+
+def test_tenants_that_are_refused_halfway_through_a_request_block_no_other(new_sidecar, new_sink):
+    sink, sent = new_sink().start(), {f"stuck-{number}": [heavy(1), heavy(1), heavy(1)] for number in range(20)}
+    sink.refuse = lambda delivery: (429, "RATE_LIMITED") if sink.all_spans(delivery.tenant) else None
+    sidecar = new_sidecar(forward={"endpoint": sink.url, "max_request_size": 1500}).start()
+    for tenant, spans in sent.items():
+        sidecar.send(request(*spans), tenant=tenant)
+    sidecar.send(request(span("GET")), tenant="healthy")
+    eventually(lambda: len(sink.accepted) == 21, timeout=15)
+    sink.refuse = lambda _: None
+    eventually(lambda: all(sink.span_ids(tenant) == ids(spans) for tenant, spans in sent.items()))
+    assert len(sink.all_spans()) == 61
+
+
+def test_a_silent_destination_for_logs_holds_up_no_spans(new_sidecar, new_sink, cleanup):
+    sink, silent = new_sink().start(), cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    logs = ExportLogsServiceRequest(resource_logs=[{"scope_logs": [{"log_records": [{}]}]}]).SerializeToString()
+    sidecar = new_sidecar(forward={"endpoint": sink.url, "logs": f"http://127.0.0.1:{silent.getsockname()[1]}"}).start()
+    for number in range(20):
+        sidecar.post(logs, {"x-scope-orgid": str(number)}, "logs").raise_for_status()
+    sidecar.send(request(span("GET")))
+    eventually(lambda: sink.accepted, timeout=15)
+
+
+def test_an_unforeseen_error_in_sending_is_a_failure_like_any_other(new_sidecar, new_sink):
+    # gRPC raises TypeError for text under a name with this ending.
+    sidecar = new_sidecar(forward={"endpoint": new_sink().start().url, "headers": {"key-bin": "hunter2"}}).start()
+    sidecar.send(request(span("GET")))
+    eventually(lambda: sidecar.metrics.total("outrider_forward_failures_total") >= 3, timeout=15)
+    assert "hunter2" not in sidecar.terminate().log.read_text()
+
+
+def test_spaces_around_a_tenant_do_not_travel_on(new_sidecar, new_sink):
+    sink = new_sink("http").start()
+    new_sidecar(forward=sink.url).start().export(request(span("GET")), metadata=[("x-scope-orgid", " a ")])
+    eventually(lambda: sink.span_ids("a"), timeout=15)

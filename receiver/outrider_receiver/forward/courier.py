@@ -15,11 +15,13 @@ from outrider_receiver.forward.transports import Cause, Failure, Transport
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.records import Signal
+from outrider_receiver.threads import in_thread
 
 log = logging.getLogger(__name__)
 
 _LEAST_LEARNT_BYTES = 128 * 1024
 _MOST_REFUSED_BYTES = 256 * 2**20
+_REQUESTS_IN_FLIGHT, _RETRIES_IN_FLIGHT = 16, 8
 
 # An encoded request, and the number of items in it.
 Piece = tuple[bytes, int]
@@ -30,6 +32,9 @@ class Courier:
         self.signal = signal
         self.transport = transport
         self.most_bytes = most_bytes
+        # Apart, so that tenants whose requests time out cannot keep the others waiting.
+        self.room = asyncio.Semaphore(_REQUESTS_IN_FLIGHT)
+        self.room_for_retries = asyncio.Semaphore(_RETRIES_IN_FLIGHT)
         self._refused = refused
         self._health = health
 
@@ -37,7 +42,7 @@ class Courier:
         """Empties `pieces`. After a Failure it holds those still to be sent, and the call can be repeated."""
         while pieces:
             request, items = pieces[-1]
-            if len(request) > self.most_bytes and self._divide(pieces, self.most_bytes):
+            if len(request) > self.most_bytes and divide(pieces, self.most_bytes):
                 continue
             try:
                 self._read_reply(await self.transport.send(request, tenant), items)
@@ -47,7 +52,7 @@ class Courier:
                     await self.transport.send(b"", tenant)
                 elif failure.cause is not Cause.TOO_LARGE:
                     raise
-                if self._divide(pieces, len(request) // 2):
+                if divide(pieces, len(request) // 2):
                     if failure.cause is Cause.TOO_LARGE:
                         self.most_bytes = min(self.most_bytes, max(len(request) // 2, _LEAST_LEARNT_BYTES))
                     continue
@@ -57,12 +62,6 @@ class Courier:
                     continue
                 await self._set_aside(request, items, tenant, failure)
             pieces.pop()
-
-    def _divide(self, pieces: list[Piece], most_bytes: int) -> bool:
-        parts = list(split(pieces[-1][0], most_bytes))
-        if len(parts) > 1:
-            pieces[-1:] = [(part, count_items(part)) for part in reversed(parts)]
-        return len(parts) > 1
 
     def _read_reply(self, reply: bytes, items: int) -> None:
         service, rejected = SERVICES[self.signal], 0
@@ -78,11 +77,19 @@ class Courier:
         # Requests join by concatenation, so each file is a request that can be posted as it is.
         name = f"{time.strftime('%Y%m%dT%H', time.gmtime())}.{self.signal}.{quote(tenant, safe='')[:200]}.pb"
         try:
-            await asyncio.to_thread(_append_within_limit, self._refused / name, request)
+            await in_thread(_append_within_limit, self._refused / name, request)
         except OSError as error:
             raise Failure(Cause.UNCLEAR, f"cannot keep a refused item: {error.strerror}") from None
         self._health.add(catalogue.FORWARD_REFUSED, items, self.signal)
         log.warning("the destination refused a %s item, now kept in %s: %s", self.signal, self._refused / name, failure)
+
+
+def divide(pieces: list[Piece], most_bytes: int) -> bool:
+    """Splits the piece that is next to be sent, if it can be."""
+    parts = list(split(pieces[-1][0], most_bytes))
+    if len(parts) > 1:
+        pieces[-1:] = [(part, count_items(part)) for part in reversed(parts)]
+    return len(parts) > 1
 
 
 def _append_within_limit(path: Path, request: bytes) -> None:

@@ -14,19 +14,18 @@ from outrider_receiver.forward.courier import Courier
 from outrider_receiver.forward.lane import Lane
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.health import Health, Reading
-from outrider_receiver.records import SIGNAL_OF, Entry, Kind, Record, Signal
+from outrider_receiver.records import SIGNAL_OF, Entry, Record, Signal
 from outrider_receiver.segments import write_atomically
 from outrider_receiver.settings import Destination, ReceiverSettings
+from outrider_receiver.threads import in_thread
 
 log = logging.getLogger(__name__)
 
 _CURSOR = "forward"
-_REQUESTS_IN_FLIGHT = 16
 # The part of the journal that one failing lane may hold while others deliver.
 _SHARE = 0.4
 _DROP_ABOVE = 0.8
 _DELIVERING_SECONDS = 300
-_OUTBOUND_KIND = {Signal.TRACES: Kind.OUTBOUND, Signal.LOGS: Kind.LOGS, Signal.METRICS: Kind.METRICS}
 
 
 class _Progress(msgspec.Struct):
@@ -51,7 +50,6 @@ class Forwarder:
             if to.endpoint
         }
         self.lanes: dict[tuple[Signal, str], Lane] = {}
-        self._room = asyncio.Semaphore(_REQUESTS_IN_FLIGHT)
         self._delivered_at = -float("inf")
         self._saved = self._load()
         # What waits for a destination that is no longer set stays, in case it was left out by mistake.
@@ -115,7 +113,7 @@ class Forwarder:
                 self._stranded.setdefault(key, entry.position)
                 continue
             if key not in self.lanes:
-                self.lanes[key] = Lane(self._couriers[signal], entry.tenant, self._journal, self._room, self._health)
+                self.lanes[key] = Lane(self._couriers[signal], entry.tenant, self._journal, self._health)
             self.lanes[key].add(entry)
 
     async def run(self) -> None:
@@ -123,11 +121,9 @@ class Forwarder:
             await asyncio.sleep(0.25)
             try:
                 await self._make_room()
-                await self._save()
             except OSError as error:
-                log.warning("cannot save the forwarding position: %s", error)
-                # A full disk must still be able to drain. After a crash, what is left is sent again.
-                self._journal.move_cursor(_CURSOR, _first_needed(self._progress()))
+                log.warning("cannot move what is stuck in the journal: %s", error)
+            await self._save()
 
     async def _make_room(self) -> None:
         """A stuck lane must not keep the journal's old end, and with it everyone's delivered data, from going."""
@@ -146,15 +142,11 @@ class Forwarder:
                 await self._move_up(lane, lane.take_before(old_end))
 
     async def _move_up(self, lane: Lane, entries: list[Entry]) -> None:
-        kind = _OUTBOUND_KIND[lane.courier.signal]
         try:
             while entries:
                 some = list(_first_megabytes(entries))
-                payloads = await asyncio.to_thread(self._journal.files.read, some)
-                moved = [
-                    Record(kind, e.tenant, payload, e.items, e.time) for e, payload in zip(some, payloads, strict=True)
-                ]
-                await asyncio.gather(*map(self._journal.append, moved))
+                payloads = await in_thread(self._journal.files.read, some)
+                await lane.queue_anew((payload, e.items, e.time) for e, payload in zip(some, payloads, strict=True))
                 lane.release(some)
                 del entries[: len(some)]
         finally:
@@ -173,8 +165,12 @@ class Forwarder:
     async def _save(self) -> None:
         progress = self._progress()
         if progress != self._saved:
-            await asyncio.to_thread(write_atomically, self._path, msgspec.json.encode(progress))
-            self._saved = progress
+            try:
+                await in_thread(write_atomically, self._path, msgspec.json.encode(progress))
+                self._saved = progress
+            except OSError as error:
+                # A full disk must still be able to drain. After a crash, what is left is sent again.
+                log.warning("cannot save the forwarding position: %s", error)
         self._journal.move_cursor(_CURSOR, _first_needed(progress))
 
     async def close(self, patience: float) -> None:

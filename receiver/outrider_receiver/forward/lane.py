@@ -5,13 +5,16 @@ import logging
 import random
 import time
 from collections import deque
+from collections.abc import Iterable
 
 from outrider_core import catalogue
-from outrider_receiver.forward.courier import Courier, Piece
+from outrider_receiver.faults import describe_fault
+from outrider_receiver.forward.courier import Courier, Piece, divide
 from outrider_receiver.forward.transports import Cause, Failure
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.health import Health
-from outrider_receiver.records import Entry
+from outrider_receiver.records import Entry, Kind, Record, Signal
+from outrider_receiver.threads import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +23,11 @@ _SENDERS = 4
 # Small requests are joined up to this size.
 _BATCH_BYTES = 2**20
 _ROOM_SECONDS = 0.02
+_OUTBOUND_KIND = {Signal.TRACES: Kind.OUTBOUND, Signal.LOGS: Kind.LOGS, Signal.METRICS: Kind.METRICS}
 
 
 class Lane:
-    def __init__(
-        self, courier: Courier, tenant: str, journal: Journal, room: asyncio.Semaphore, health: Health
-    ) -> None:
+    def __init__(self, courier: Courier, tenant: str, journal: Journal, health: Health) -> None:
         self.courier = courier
         self.tenant = tenant
         self.backlog_bytes = 0
@@ -33,7 +35,6 @@ class Lane:
         self.delivered_at = -float("inf")
         self.senders: set[asyncio.Task[None]] = set()
         self._journal = journal
-        self._room = room
         self._health = health
         self._queue: deque[Entry] = deque()
         # Requests that failed with an error that may be their own. Each is tried alone, between the others.
@@ -45,6 +46,9 @@ class Lane:
     def add(self, entry: Entry) -> None:
         self._queue.append(entry)
         self.backlog_bytes += entry.size
+        self._start_sender()
+
+    def _start_sender(self) -> None:
         if len(self.senders) < (_SENDERS if self.backlog_bytes > _BATCH_BYTES and not self.problem else 1):
             sender = asyncio.create_task(self._send_all())
             self.senders.add(sender)
@@ -72,15 +76,23 @@ class Lane:
             del self._taken[entry.position]
         # Another sender may have put newer ones back first.
         newest = max((entry.position for entry in entries), default=-1)
+        waiting = list(entries)
         while self._queue and self._queue[0].position < newest:
-            entries = [*entries, self._queue.popleft()]
-        self._queue.extendleft(sorted(entries, key=lambda entry: -entry.position))
+            waiting.append(self._queue.popleft())
+        self._queue.extendleft(sorted(waiting, key=lambda entry: -entry.position))
+        if entries and not self.senders:
+            self._start_sender()
+
+    async def queue_anew(self, requests: Iterable[tuple[bytes, int, float]]) -> None:
+        """Writes requests, with their items and times, to the journal's end, from where they come back here."""
+        kind = _OUTBOUND_KIND[self.courier.signal]
+        await asyncio.gather(*(self._journal.append(Record(kind, self.tenant, *request)) for request in requests))
 
     async def _send_all(self) -> None:
         while self._queue or self._suspects:
             if self.backlog_bytes < _BATCH_BYTES:
                 await asyncio.sleep(_ROOM_SECONDS)  # each call has a cost, so let small requests gather
-            async with self._room:
+            async with self.courier.room_for_retries if self.problem else self.courier.room:
                 pause = await self._send_next()
             if pause and len(self.senders) > 1:
                 break  # one sender is enough to find out when it works again
@@ -93,11 +105,11 @@ class Lane:
         if not batch:
             return 0
         try:
-            payloads = await asyncio.to_thread(self._journal.files.read, batch)
-            pieces: list[Piece] = [(b"".join(payloads), sum(entry.items for entry in batch))]
-            await self._deliver(pieces)
-        except (Failure, OSError) as error:
-            failure = error if isinstance(error, Failure) else Failure(Cause.AWAY, f"cannot read the journal: {error}")
+            if failure := await self._deliver(batch):
+                self.release(batch)
+                return self._note(failure)
+        except Exception as error:
+            failure = _as_failure(error)
             if failure.cause is Cause.UNCLEAR:
                 self._suspects += [self._taken.pop(entry.position) for entry in batch]
             else:
@@ -110,16 +122,20 @@ class Lane:
         self._pause, self.delivered_at = 0.0, time.monotonic()
         return 0
 
-    async def _deliver(self, pieces: list[Piece]) -> None:
-        """Once some pieces are through, stays with the rest: starting over could meet a rate limit for ever."""
-        whole = pieces[0]
-        while True:
-            try:
-                return await self.courier.deliver(pieces, self.tenant)
-            except Failure as failure:
-                if failure.cause is not Cause.AWAY or sum(items for _, items in pieces) == whole[1]:
-                    raise
-                await asyncio.sleep(self._note(failure))
+    async def _deliver(self, batch: list[Entry]) -> Failure | None:
+        """Raises if the batch must be tried again as it is. Returns a failure after which its rest was queued anew."""
+        is_suspect, items = self._suspects_turn, sum(entry.items for entry in batch)
+        pieces: list[Piece] = [(b"".join(await in_thread(self._journal.files.read, batch)), items)]
+        try:
+            await self.courier.deliver(pieces, self.tenant)
+        except Failure as failure:
+            # Halving finds the item that is at fault. Starting over after some success could meet a limit for ever.
+            halved = is_suspect and failure.cause is Cause.UNCLEAR and divide(pieces, len(pieces[-1][0]) // 2)
+            if not halved and sum(left for _, left in pieces) == items:
+                raise
+            await self.queue_anew((*piece, batch[0].time) for piece in reversed(pieces))
+            return failure
+        return None
 
     def _next_batch(self) -> list[Entry]:
         self._suspects_turn = bool(self._suspects) and not (self._suspects_turn and self._queue)
@@ -144,3 +160,9 @@ class Lane:
     @property
     def _name(self) -> str:
         return f"{self.courier.signal} of tenant {self.tenant!r}" if self.tenant else self.courier.signal
+
+
+def _as_failure(error: Exception) -> Failure:
+    if isinstance(error, OSError):
+        return Failure(Cause.AWAY, f"{type(error).__name__}: {error}")
+    return error if isinstance(error, Failure) else Failure(Cause.UNCLEAR, describe_fault())

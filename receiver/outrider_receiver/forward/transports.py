@@ -1,6 +1,5 @@
 """Sends one request over gRPC or HTTP, and says what kind of failure a failure was."""
 
-import asyncio
 import gzip
 import ssl
 from contextlib import suppress
@@ -17,6 +16,7 @@ from google.rpc.status_pb2 import Status
 from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.records import Signal
 from outrider_receiver.settings import Destination
+from outrider_receiver.threads import in_thread
 
 TENANT_HEADER = "x-scope-orgid"
 _TIMEOUT = 30
@@ -121,7 +121,7 @@ class _Http:
     async def send(self, request: bytes, tenant: str) -> bytes:
         headers = {**_headers(self._destination, tenant), "content-type": "application/x-protobuf"}
         if self._gzipped:
-            request = await asyncio.to_thread(gzip.compress, request, 1)
+            request = await in_thread(gzip.compress, request, 1)
             headers["content-encoding"] = "gzip"
         try:
             reply = await self._client.post(self._url, content=request, headers=headers)

@@ -1,7 +1,7 @@
 """The `agent_` counters and histograms. Prometheus sees only values that have been saved."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from outrider_core import catalogue
@@ -100,6 +100,9 @@ class Counters:
             self._health.add(catalogue.FOLDED, 1)
         self._admit(metric, folded)
         return folded
+
+    def label_sets(self, metric: Metric) -> Collection[Labels]:
+        return self._label_sets.get(metric, ())
 
     def _is_kept(self, name: str, value: str) -> bool:
         return name in CLOSED_LABELS or (name == "agent_id" and value in self.never_folded)

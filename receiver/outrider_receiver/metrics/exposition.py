@@ -4,7 +4,6 @@ Prometheus takes a series' first value for its starting point, so `increase()` w
 Each scraper is therefore shown a series that is new to it at 0, once.
 """
 
-import asyncio
 import gzip
 import time
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from prometheus_client.samples import Exemplar
 from outrider_core.catalogue import CATALOGUE, Metric
 from outrider_receiver.metrics.counters import Counters, Series
 from outrider_receiver.metrics.health import Health, Labels
+from outrider_receiver.threads import in_thread
 
 _MOST_SCRAPERS = 1_000
 Scraper = tuple[str, str]  # address and user agent
@@ -48,10 +48,10 @@ class Exposition:
             shown.values = (shown.values[0] + value,)
 
         encode, content_type = choose_encoder(accept)
-        body = await asyncio.to_thread(encode, Snapshot(series, seen))
+        body = await in_thread(encode, Snapshot(series, seen))
         if not gzip_accepted(accept_encoding):
             return body, {"Content-Type": content_type}
-        return await asyncio.to_thread(gzip.compress, body, 1), {
+        return await in_thread(gzip.compress, body, 1), {
             "Content-Type": content_type,
             "Content-Encoding": "gzip",
         }

@@ -24,6 +24,7 @@ from outrider_receiver.otlp import from_json
 from outrider_receiver.otlp.refusals import RETRY_AFTER_SECONDS, Busy, Malformed, Refusal, TooLarge, Unsupported
 from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.records import Signal
+from outrider_receiver.threads import in_thread
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _MEDIA_TYPES = {_PROTOBUF: _PROTOBUF, "application/protobuf": _PROTOBUF, _JSON: _JSON}
@@ -34,7 +35,7 @@ _DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
     "zstd": lambda body, most: _unzstd(body, most),
 }
 # Decoding a body this large goes to a thread, one at a time, so that stops and other requests are not held up.
-_LARGE_BODY = 64 * 1024
+_LARGE_BODY, _LARGE_COMPRESSED_BODY = 64 * 1024, 4 * 1024
 
 
 class HttpListener:
@@ -82,9 +83,9 @@ class HttpListener:
                     raise Busy("too many large requests at once")
             body = b"".join(chunks)
             chunks.clear()
-            if size > _LARGE_BODY and (encoding or media_type == _JSON):
+            if (encoding and size > _LARGE_COMPRESSED_BODY) or (media_type == _JSON and size > _LARGE_BODY):
                 async with self._decoding:
-                    body, unreadable = await asyncio.to_thread(self._decode, signal, body, encoding, media_type)
+                    body, unreadable = await in_thread(self._decode, signal, body, encoding, media_type)
             else:
                 body, unreadable = self._decode(signal, body, encoding, media_type)
             tenant = request.headers.get("x-scope-orgid", "")
