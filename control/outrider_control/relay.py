@@ -23,7 +23,8 @@ from outrider_store.database import StoreError
 from outrider_store.orders import Stop
 from outrider_store.store import Store
 
-_LOOK_AGAIN_SECONDS = 0.2
+_POLL_SECONDS, _LOOK_AGAIN_SECONDS = 0.005, 0.2
+# How long an unknown trajectory has to turn up.
 _NEWS_SECONDS = 1
 _NOT_STORED = "connected SDKs were told, and the stop is stored once the store is back"
 _PROCESS_GONE = "the process that ran it is not connected; the stop is stored for its return"
@@ -84,17 +85,15 @@ class Relay:
 
     async def _conclude(self, stop: Stop, targets: list[Sdk], acks: _Acks, found: _Found | None) -> Answer:
         try:
-            found = found or await self._look_up(stop.trace_id)
-            if found is None:
-                await self._await_news_of(stop.trace_id)
+            found = found or await self._look_up_while_ordering(stop, targets, acks)
             answer, found = await self._hear_out(stop, targets, acks, found)
             self._stops.note_result(stop.trace_id, answer.result)
             if found and answer.result is not Result.NO_TARGET:
                 standing = self._stops.known.get(stop.trace_id, stop)
                 self._stops.follow(standing, found.summary)
                 await self._ports.append(stop_step(standing, *found), found.summary.tenant)
-            self._sdks.announce_now()
             await self._stops.save()
+            await self._sdks.announced()
         except StoreError as fault:
             self._order(stop)
             self._stops.note_result(stop.trace_id, Result.ERROR)
@@ -108,20 +107,23 @@ class Relay:
             self._ports.count(catalogue.STOPS, labels, 1)
         return answer
 
-    async def _await_news_of(self, trace_id: bytes) -> None:
-        """Whoever has a run's id from the run itself may be quicker than its SDK's report."""
-        deadline = time.monotonic() + _NEWS_SECONDS
-        while self._sdks.all and trace_id not in self._sdks.by_trace and time.monotonic() < deadline:
-            await asyncio.sleep(0.005)
+    async def _look_up_while_ordering(self, stop: Stop, targets: list[Sdk], acks: _Acks) -> _Found | None:
+        """Adds the processes that join meanwhile: an operator may be quicker than their report."""
+        looking, deadline = asyncio.create_task(self._look_up(stop.trace_id)), time.monotonic() + _NEWS_SECONDS
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if joined := self._sdks.by_trace.get(stop.trace_id, set()).difference(targets):
+                targets += joined
+                acks += self._order(stop, joined)
+            if looking.done() and (looking.result() or targets or not self._sdks.all or time.monotonic() > deadline):
+                return looking.result()
 
     async def _hear_out(
         self, stop: Stop, targets: list[Sdk], acks: _Acks, found: _Found | None
     ) -> tuple[Answer, _Found | None]:
         answers = []
-        if joined_since := self._sdks.by_trace.get(stop.trace_id, set()).difference(targets):
-            acks += self._order(stop, joined_since)
         if found and found.summary.status in ACTIVE:
-            for service in unfinished_services(found.trajectory) - {sdk.service for sdk in (*targets, *joined_since)}:
+            for service in unfinished_services(found.trajectory) - {sdk.service for sdk in targets}:
                 # Its SDKs have not said that they are in this trace, but that news may be on its way.
                 others = self._sdks.of_service(service, found.summary.environment)
                 acks += self._order(stop, others)

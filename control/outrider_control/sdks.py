@@ -10,8 +10,8 @@ from outrider_core.dialects.values import as_name
 from outrider_core.words import Scope
 
 ACK_SECONDS = 3
-# Stops gather this long for the processes that are not in their trace, so that the targets go first.
-_ANNOUNCE_SECONDS = 0.02
+# A write costs the event loop some 50 µs, so news for all goes out a few streams at a time.
+_STREAMS_A_TURN, _TURN_SECONDS = 8, 0.001
 _MOST_QUEUED = 20_000
 _MOST_TRACES = 200_000
 _RESULTS = {Ack.ACCEPTED: Result.SUCCESS, Ack.NO_TARGET: Result.NO_TARGET}
@@ -25,6 +25,7 @@ class Sdk:
         self.tenant = tenant
         self.traces: set[bytes] = set()
         self.outbox: asyncio.Queue[ToSdk | None] = asyncio.Queue()  # None ends the stream
+        self.news: list[StopOrder] = []  # stops that want no answer, and have not been sent
         self._orders = count(1)
         self._awaited: dict[int, asyncio.Future[Answer]] = {}
 
@@ -40,6 +41,11 @@ class Sdk:
         # One that does not read is dropped. When it dials again it is told all that it missed.
         if self.outbox.qsize() <= _MOST_QUEUED:
             self.outbox.put_nowait(message if self.outbox.qsize() < _MOST_QUEUED else None)
+
+    def send_news(self) -> None:
+        if self.news:
+            self.send(ToSdk(stops=self.news))
+            self.news = []
 
     def expect_ack(self) -> tuple[int, asyncio.Future[Answer]]:
         """The number for an order, and its answer, which comes within ACK_SECONDS."""
@@ -65,7 +71,7 @@ class Sdks:
     def __init__(self) -> None:
         self.all: set[Sdk] = set()
         self.by_trace: dict[bytes, set[Sdk]] = {}
-        self._unannounced: dict[bytes, StopOrder] = {}
+        self._announcing: asyncio.Task[None] | None = None
 
     def of_service(self, service: str, environment: str) -> list[Sdk]:
         """Less those that are known to be in another environment."""
@@ -75,15 +81,21 @@ class Sdks:
 
     def announce(self, stop: StopOrder) -> None:
         """To every process, since any may join that trace later."""
-        if not self._unannounced:
-            asyncio.get_running_loop().call_later(_ANNOUNCE_SECONDS, self.announce_now)
-        self._unannounced[stop.trace_id] = stop
+        for sdk in self.all:
+            sdk.news.append(stop)
+        self._announcing = asyncio.create_task(self._spread_news(self._announcing))
 
-    def announce_now(self) -> None:
-        if self._unannounced:
-            message, self._unannounced = ToSdk(stops=self._unannounced.values()), {}
-            for sdk in self.all:
-                sdk.send(message)
+    async def announced(self) -> None:
+        if self._announcing:
+            await asyncio.shield(self._announcing)
+
+    async def _spread_news(self, earlier: asyncio.Task[None] | None) -> None:
+        if earlier:
+            await earlier
+        for number, sdk in enumerate([sdk for sdk in self.all if sdk.news]):
+            if number % _STREAMS_A_TURN == 0:
+                await asyncio.sleep(_TURN_SECONDS)
+            sdk.send_news()
 
     def join(self, sdk: Sdk, trace_ids: Iterable[bytes]) -> None:
         for trace_id in trace_ids:

@@ -133,7 +133,7 @@ class ControlService:
             if checks := [message.check for message in messages if message.check]:
                 await asyncio.wait([assembled := asyncio.ensure_future(ports.assembled())], timeout=_VERDICT_SECONDS)
                 assembled.cancel()
-                self._control.sdks.announce_now()  # a verdict follows the stops that it caused
+                sdk.send_news()  # a verdict follows the stops that it caused
                 for check in checks:
                     sdk.send(ToSdk(verdict=check))
             if waiting[-1] is None:

@@ -14,7 +14,8 @@ from opentelemetry.sdk.trace import ReadableSpan, Span
 from outrider._internal import attributes, content, processor, whereabouts
 from outrider._internal.calls import call
 from outrider._internal.faults import Contained
-from outrider._internal.hooks.patching import Args, Kwargs, Original, argument, patch_framework
+from outrider._internal.hooks.patching import Args, Kwargs, Original, argument, patch_framework, patch_on_import
+from outrider._internal.state import sdk
 from outrider._internal.stopped import Stopped, StoppedInTransit
 
 _SCOPE = "openinference.instrumentation.langchain"
@@ -43,6 +44,8 @@ def install() -> None:
         {"OpenInferenceTracer.__init__": _tracer_created, "OpenInferenceTracer._start_trace": _start_trace},
         "LangChain runs can be stopped only inside outrider.agent()",
     )
+    # Older instrumentors have no such callback, and nothing else depends on it.
+    patch_on_import(f"{_SCOPE}._tracer", {"OpenInferenceTracer.on_resume": _record_resume}, lambda detail: None)
     processor.annotators[_SCOPE] = _annotate
     whereabouts.framework_agents.append(_agent_name)
     call.on_answer.append(_forget_model_span)
@@ -105,6 +108,16 @@ def _start_trace(original: Original, tracer: Any, args: Args, kwargs: Kwargs) ->
     with Contained("Following LangChain's spans"):
         if _KINDS.get(run.run_type) == "LLM":
             _model_span.set(tracer.get_span(run.id))
+
+
+def _record_resume(original: Original, tracer: Any, args: Args, kwargs: Kwargs) -> None:
+    """With this step the sidecar sees that the thread went on, even if it calls no model or tool again."""
+    original(*args, **kwargs)
+    with Contained("Recording a graph's resumption"):
+        event = argument(args, kwargs, 0, "event")
+        if not event.checkpoint_ns and (graph := tracer.get_span(event.run_id)):
+            parent = trace.set_span_in_context(graph)
+            sdk.tracer.start_span("resumed", parent, attributes={attributes.STEP_KIND: "wait"}).end()
 
 
 def _annotate(span: Span) -> None:
