@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 
+from outrider_access.guard import Role
 from outrider_cli.sidecar import Sidecar
 
 
@@ -26,8 +27,14 @@ async def run_sample_agents(sidecar: Sidecar) -> None:
     )
     web = f"{scheme}://{settings.web.local}"
     command = shlex.join([sys.argv[0], "ps", "--url", web, "--data-dir", str(settings.data_dir)])
+    pages = str(settings.public_url or web).rstrip("/")
+    # A key that the user chose stays out of the terminal.
+    key = "the value of OUTRIDER_STOP_KEY" if settings.stop_key else sidecar.guard.secrets["stop_key"]
     print(
-        f"\nSample agents are at work. In another terminal:\n\n  {command}\n  curl -s {web}/metrics | grep cost\n",
+        f"\nSample agents are at work. This link signs you in to watch them:\n\n"
+        f"  {pages}/sign-in?ticket={sidecar.guard.passes.issue(Role.OPERATOR)}\n\n"
+        f"The key that stops a run: {key}\n\n"
+        f"In another terminal:\n\n  {command}\n  curl -s {web}/metrics | grep cost\n",
         flush=True,
     )
     try:

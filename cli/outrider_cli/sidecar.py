@@ -34,7 +34,7 @@ from outrider_receiver.receiver import Receiver
 from outrider_store import retention
 from outrider_store.database import StoreError
 from outrider_store.store import Store
-from outrider_web import orders, reports, trajectories
+from outrider_web import active, orders, pages, reports, streams, trajectories
 from outrider_web.app import create_app
 
 log = logging.getLogger("outrider")
@@ -71,6 +71,9 @@ class Sidecar:
         )
         routers = [
             trajectories.routes(store, settings),
+            streams.routes(store, settings),
+            active.routes(store, settings, control.budgets),
+            pages.routes(guard, settings.grafana_url, settings.grafana.tempo_uid),
             orders.routes(control, store),
             reports.routes(store, diagnosis.run),
         ]

@@ -19,7 +19,7 @@ _FIELDS: dict[Kind, _Facts] = {
     Kind.TOOL: {"input": ("tool_arguments", "input"), "output": ("tool_result", "output")},
     Kind.RETRIEVAL: {"query": ("query", "input"), "documents": ("documents", "output")},
 }
-_FRAME: _Facts = {"input": ("input",), "output": ("output",)}
+_FRAME: _Facts = {name: (name,) for name in ("input", "output", "graph", "next_node", "timed_out")}
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _DOCUMENT_FIELDS = {
     "id": ("id", "document_id"),
@@ -33,6 +33,10 @@ _DOCUMENT_FIELDS = {
 class ContentReader:
     def __init__(self, settings: CoreSettings) -> None:
         self._keys = {fact: known + keys.PLAIN.get(fact, ()) for fact, known in settings.attribute_keys().items()}
+
+    def read_all(self, spans: list[bytes], kind: Kind) -> dict[str, Any]:
+        """Later spans win. An empty one was not stored."""
+        return {name: value for span in spans if span for name, value in self.read(span, kind).items()}
 
     def read(self, encoded: bytes, kind: Kind) -> dict[str, Any]:
         span = Span.FromString(encoded)

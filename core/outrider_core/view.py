@@ -58,7 +58,7 @@ def describe_summary(summary: Summary) -> Json:
 class View:
     def __init__(self, trace_id: bytes, steps: list[Step], spans: list[bytes], settings: CoreSettings) -> None:
         """`spans` holds the stored span of each step, or is empty when content is not wanted."""
-        self._trajectory = trajectory = Trajectory(trace_id)
+        self.trajectory = trajectory = Trajectory(trace_id)
         trajectory.add(steps)
         self._steps = trajectory.steps
         self._owners = Owners(trajectory, settings)
@@ -89,7 +89,7 @@ class View:
                 home = step.id
                 cards[home] = self._card(step)
             elif home not in cards:
-                cards[home] = _placeholder(home, step)
+                cards[home] = placeholder(home, step)
             cards[home]["steps"].append(self._step(step))
         for card in cards.values():
             calls = [step for step in card["steps"] if step["kind"] == "model"]
@@ -114,7 +114,7 @@ class View:
         shown = self._common(step, self._shown.nearest(step.parent))
         if step.kind is WRAPPER:
             shown["kind"] = "node"
-        stopped_at = self._trajectory.stopped_at
+        stopped_at = self.trajectory.stopped_at
         if stopped_at is not None and step.kind in (MODEL, Kind.TOOL) and step.state is not State.STOPPED:
             shown["after_stop"] = step.start > stopped_at
         if step.kind is MODEL:
@@ -142,15 +142,17 @@ class View:
             "duration_seconds": (step.end - step.start) / 1e9 if step.end else None,
         }
 
+    def spans_of(self, step: Step) -> tuple[bytes, ...]:
+        """The ids of all the spans that record this step. Its own comes last."""
+        return *self._echoes.get(step.id, ()), step.id
+
     def _read_content(self, step: Step) -> Json:
-        content: Json = {}
-        for span_id in (*self._echoes.get(step.id, ()), step.id):
-            if span_id in self._spans:
-                content |= self._content.read(self._spans[span_id], step.kind)
-        return content
+        if not self._spans:
+            return {}
+        return self._content.read_all([self._spans.get(span_id, b"") for span_id in self.spans_of(step)], step.kind)
 
 
-def _placeholder(span_id: bytes, first_step: Step) -> Json:
+def placeholder(span_id: bytes, first_step: Step) -> Json:
     return {
         "id": span_id.hex(),
         "parent_id": None,

@@ -1,17 +1,22 @@
 """What the API reads."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from sqlalchemy import or_, select
+from sqlalchemy import Connection, func, or_, select, tuple_
 
 from outrider_core.assembly.summary import Summary
-from outrider_core.step import Step, unpack_steps
-from outrider_core.words import ACTIVE, Grade, Status
+from outrider_core.step import WRAPPER, Step, unpack_steps
+from outrider_core.words import ACTIVE, Grade, Scope, Status
 from outrider_store.database import Database, with_keys
 from outrider_store.packing import SUMMARY_COLUMNS, summary_from, unpack_spans
 from outrider_store.tables import IS_ACTIVE, segments, trajectories
 
 _SUMMARY = [trajectories.c[name] for name in SUMMARY_COLUMNS]
+_STEPS = "SELECT trajectory, steps FROM segments WHERE trajectory IN ({rows}) ORDER BY trajectory, version"
+_SEARCHED_INSIDE = 1_000
+_RECENT = 50_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,10 @@ class Filter:
     tenant: str | None = None
     before: int | None = None
     limit: int = 100
+    scopes: tuple[Scope, ...] = ()
+    anomalous: bool = False
+    since_ns: int | None = None
+    until_ns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,22 +50,7 @@ class Queries:
     def summaries(self, wanted: Filter) -> tuple[list[Summary], int | None]:
         """Newest first, and the `before` of the next page if there is one."""
         columns = trajectories.c
-        query = select(columns.number, *_SUMMARY).where(~columns.absorbed)
-        if wanted.statuses:
-            query = query.where(columns.status.in_([str(status) for status in wanted.statuses]))
-            if all(status in ACTIVE for status in wanted.statuses):
-                query = query.where(IS_ACTIVE)  # spelt as the partial index is
-        if wanted.grades:
-            query = query.where(columns.grade.in_([str(grade) for grade in wanted.grades]))
-        for name in ("agent_id", "session_id", "environment", "tenant"):
-            if (value := getattr(wanted, name)) is not None:
-                query = query.where(columns[name] == value)
-        if wanted.text:
-            texts = (columns.name, columns.agent_id, columns.user_id, columns.session_id)
-            matches = [column.icontains(wanted.text, autoescape=True) for column in texts]
-            if ids := _ids_starting_with(wanted.text):
-                matches.append(columns.id.between(*ids))
-            query = query.where(or_(*matches))
+        query = select(columns.number, *_SUMMARY).where(*_conditions(wanted))
         if wanted.before is not None:
             query = query.where(columns.number < wanted.before)
         with self._database.reading() as connection:
@@ -64,13 +58,44 @@ class Queries:
         page = rows[: wanted.limit]
         return [summary_from(row[1:]) for row in page], page[-1][0] if len(rows) > wanted.limit else None
 
+    def busiest(self, wanted: Filter, offset: int = 0) -> tuple[list[tuple[Summary, list[Step]]], dict[str, int]]:
+        """Active trajectories, most steps first, and how many of each grade match the rest of the filter.
+
+        The text is also looked for in the names of their transactions.
+        """
+        columns = trajectories.c
+        order = (columns.steps.desc(), columns.number)
+        wanted = replace(wanted, statuses=tuple(one for one in wanted.statuses if one in ACTIVE) or ACTIVE)
+        with self._database.reading() as connection:
+            named = []
+            if text := wanted.text.lower():
+                searched = select(columns.number).where(IS_ACTIVE).order_by(*order).limit(_SEARCHED_INSIDE)
+                inside = _steps_of(connection, connection.scalars(searched).all())
+                named = [
+                    number
+                    for number, steps in inside.items()
+                    if any(step.kind >= WRAPPER and text in step.name.lower() for step in steps)
+                ]
+            counting = select(columns.grade, func.count()).where(*_conditions(replace(wanted, grades=()), named))
+            grades = {row[0]: row[1] for row in connection.execute(counting.group_by(columns.grade))}
+            query = select(columns.number, *_SUMMARY).where(*_conditions(wanted, named))
+            rows = connection.execute(query.order_by(*order).offset(offset).limit(wanted.limit)).all()
+            steps = _steps_of(connection, [row[0] for row in rows])
+        return [(summary_from(row[1:]), steps[row[0]]) for row in rows if steps[row[0]]], grades
+
+    def scopes(self) -> list[Scope]:
+        """Those of the newest trajectories."""
+        columns = trajectories.c
+        newest = select(columns.environment, columns.tenant).order_by(columns.number.desc()).limit(_RECENT).subquery()
+        with self._database.reading() as connection:
+            return sorted((row[0], row[1]) for row in connection.execute(select(newest).distinct().limit(200)))
+
     def active_with(self, name: str) -> list[tuple[Summary, list[Step]]]:
         """The active trajectories in whose agent, or anywhere in whose steps, a name occurs."""
         with self._database.reading() as connection:
             active = connection.execute(select(trajectories.c.number, *_SUMMARY).where(IS_ACTIVE)).all()
-            query = "SELECT trajectory, steps FROM segments WHERE trajectory IN ({rows}) ORDER BY trajectory, version"
             packed: dict[int, list[bytes]] = {row[0]: [] for row in active}
-            for number, steps in with_keys(connection, query, packed):
+            for number, steps in with_keys(connection, _STEPS, packed):
                 packed[number].append(steps)
         return [
             (summary_from(row[1:]), [step for steps in packed[row[0]] for step in unpack_steps(steps)])
@@ -95,6 +120,43 @@ class Queries:
             steps = unpack_steps(packed_steps)
             found.append(Segment(version, steps, unpack_spans(packed_spans[0], len(steps)) if spans else []))
         return summary_from(row[2:]), found
+
+
+def _conditions(wanted: Filter, also_matching: Sequence[int] = ()) -> Iterator[Any]:
+    columns = trajectories.c
+    yield ~columns.absorbed
+    if wanted.statuses:
+        yield columns.status.in_([str(status) for status in wanted.statuses])
+        if all(status in ACTIVE for status in wanted.statuses):
+            yield IS_ACTIVE  # spelt as the partial index is
+    if wanted.grades:
+        yield columns.grade.in_([str(grade) for grade in wanted.grades])
+    for name in ("agent_id", "session_id", "environment", "tenant"):
+        if (value := getattr(wanted, name)) is not None:
+            yield columns[name] == value
+    if wanted.scopes:
+        yield tuple_(columns.environment, columns.tenant).in_(wanted.scopes)
+    if wanted.anomalous:
+        yield columns.anomalies != ""
+    if wanted.since_ns is not None:
+        yield columns.end_ns >= wanted.since_ns
+    if wanted.until_ns is not None:
+        yield columns.start_ns <= wanted.until_ns
+    if wanted.text:
+        texts = (columns.name, columns.agent_id, columns.user_id, columns.session_id)
+        matches = [column.icontains(wanted.text, autoescape=True) for column in texts]
+        if ids := _ids_starting_with(wanted.text):
+            matches.append(columns.id.between(*ids))
+        if also_matching:
+            matches.append(columns.number.in_(also_matching))
+        yield or_(*matches)
+
+
+def _steps_of(connection: Connection, numbers: Sequence[int]) -> dict[int, list[Step]]:
+    steps: dict[int, list[Step]] = {number: [] for number in numbers}
+    for number, packed in with_keys(connection, _STEPS, numbers):
+        steps[number] += unpack_steps(packed)
+    return steps
 
 
 def _ids_starting_with(text: str) -> tuple[bytes, bytes] | None:

@@ -63,8 +63,8 @@ def test_events_run_from_history_into_live_and_end_with_the_trajectory(shared_si
         seen += live
     assert [event["seq"] for event in seen] == [1, 2, 3, 4, 5, 6]
     assert {(event["span_id"], event["type"]) for event in seen} == {
-        (one.span_id.hex(), moment) for one in (root, first, second) for moment in ("started", "ended")
-    }
+        (one.span_id.hex(), moment) for one in (root, first, second) for moment in ("node.started", "node.completed")
+    } ^ {(second.span_id.hex(), moment) for moment in ("node.completed", "node.failed")}
     assert shared_sidecar.show(root.trace_id)["status"] == "completed"
     with stream(shared_sidecar, root.trace_id, **{"last-event-id": "4"}) as reply:
         assert list(events(reply)) == seen[4:]

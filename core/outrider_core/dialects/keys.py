@@ -14,18 +14,26 @@ def _under(prefix: str, *names: str) -> tuple[str, ...]:
 
 _USAGE = "gen_ai.usage."
 _ASSOCIATION = "traceloop.association.properties."
+_OBSERVATION = "langfuse.observation."
 
 OUTRIDER: _Table = {
     "stopped": ("outrider.stopped",),
     "grade_bands": ("outrider.grade.bands",),
     "input": ("outrider.input",),
     "output": ("outrider.output",),
+    "graph": ("outrider.graph",),
+    "next_node": ("outrider.node.edge",),
+    "timed_out": ("outrider.wait.timed_out",),
 }
 
 # Ahead of the general conventions, which a sub-agent fills with values of its own or of its caller.
 FRAMEWORKS: _Table = {
-    "owner": (_ASSOCIATION + "lc_agent_name", "metadata.lc_agent_name"),
-    "graph_node": (_ASSOCIATION + "langgraph_node", "metadata.langgraph_node"),
+    "owner": (_ASSOCIATION + "lc_agent_name", "metadata.lc_agent_name", _OBSERVATION + "metadata.lc_agent_name"),
+    "graph_node": (
+        _ASSOCIATION + "langgraph_node",
+        "metadata.langgraph_node",
+        _OBSERVATION + "metadata.langgraph_node",
+    ),
     "session_id": ("session.id", _ASSOCIATION + "session_id", "pydantic_ai.root_conversation_id"),
 }
 
@@ -40,6 +48,7 @@ GEN_AI: _Table = {
     "tool_arguments": ("gen_ai.tool.call.arguments",),
     "tool_result": ("gen_ai.tool.call.result",),
     "provider": ("gen_ai.provider.name", "gen_ai.system"),
+    "server": ("server.address",),
     "request_model": ("gen_ai.request.model",),
     "response_model": ("gen_ai.response.model",),
     "response_id": ("gen_ai.response.id",),
@@ -134,6 +143,7 @@ OPENINFERENCE: _Table = {
 
 OPENLLMETRY: _Table = {
     "entity": ("traceloop.entity.name",),
+    "server": ("gen_ai.openai.api_base",),
     "tool_status": ("gen_ai.task.status",),
     "session_id": (_ASSOCIATION + "thread_id",),
     "user_id": (_ASSOCIATION + "user_id",),
@@ -187,6 +197,30 @@ LITELLM: _Table = {
     "output": ("llm.*.choices",),
 }
 
+LANGFUSE: _Table = {
+    "tool_call_id": (_OBSERVATION + "metadata.tool_call_id",),
+    "tool_status": (_OBSERVATION + "level",),
+    "response_model": (_OBSERVATION + "model.name",),
+    "session_id": ("langfuse.session.id",),
+    "user_id": ("langfuse.user.id",),
+    "usage_object": (_OBSERVATION + "usage_details",),
+    **dict.fromkeys(("input", "tool_arguments"), (_OBSERVATION + "input",)),
+    **dict.fromkeys(("output", "tool_result"), (_OBSERVATION + "output",)),
+}
+
+MLFLOW: _Table = {
+    "provider": ("mlflow.llm.provider",),
+    "response_model": ("mlflow.llm.model",),
+    "usage_object": ("mlflow.chat.tokenUsage",),
+    **dict.fromkeys(("input", "tool_arguments"), ("mlflow.spanInputs",)),
+    **dict.fromkeys(("output", "tool_result"), ("mlflow.spanOutputs",)),
+}
+
+LOGFIRE: _Table = {
+    "log_level": ("logfire.level_num",),
+    "usage_object": (_USAGE + "raw",),
+}
+
 # Bare words that other software uses too. They count only on the spans of SPAN_NAMES and the user's own `span_names`.
 PLAIN: _Table = {
     "agent": ("agent_id", "agent_name"),
@@ -201,8 +235,9 @@ PLAIN: _Table = {
     "output": ("reasoning",),
 }
 
+_PRODUCERS = (OPENINFERENCE, OPENLLMETRY, VERCEL, GOOGLE_ADK, LITELLM, LANGFUSE, MLFLOW, LOGFIRE)
 KEYS: _Table = {}
-for _table in (OUTRIDER, FRAMEWORKS, GEN_AI, OPENINFERENCE, OPENLLMETRY, VERCEL, GOOGLE_ADK, LITELLM):
+for _table in (OUTRIDER, FRAMEWORKS, GEN_AI, *_PRODUCERS):
     for _fact, _keys in _table.items():
         KEYS[_fact] = KEYS.get(_fact, ()) + _keys
 
@@ -218,6 +253,9 @@ CONTENT_FACTS = (
     "tool_result",
     "query",
     "documents",
+    "graph",
+    "next_node",
+    "timed_out",
 )
 
 
@@ -227,6 +265,8 @@ def _kinds(**values_by_kind: str) -> dict[str, Kind]:
 
 OPERATION = "gen_ai.operation.name"
 OPENINFERENCE_KIND = "openinference.span.kind"
+_LANGFUSE_TYPE = _OBSERVATION + "type"
+_MLFLOW_TYPE = "mlflow.spanType"
 
 # The attributes that say what a span is, with their values in lower case.
 MARKERS: dict[str, dict[str, Kind]] = {
@@ -257,7 +297,24 @@ MARKERS: dict[str, dict[str, Kind]] = {
         NODE="ai.embed ai.embedmany",
     ),
     "llm.request.type": _kinds(MODEL="chat completion embedding"),
+    _LANGFUSE_TYPE: _kinds(
+        AGENT="agent",
+        MODEL="generation embedding",
+        TOOL="tool",
+        RETRIEVAL="retriever",
+        NODE="chain guardrail evaluator",
+    ),
+    _MLFLOW_TYPE: _kinds(
+        AGENT="agent",
+        WORKFLOW="workflow",
+        MODEL="chat_model llm embedding",
+        TOOL="tool",
+        RETRIEVAL="retriever",
+        NODE="chain task parser reranker guardrail evaluator",
+    ),
 }
+# Under these markers, an agent that no attribute names is named by its span.
+NAMED_BY_SPAN = frozenset({OPENINFERENCE_KIND, _LANGFUSE_TYPE, _MLFLOW_TYPE})
 
 SPAN_NAMES: dict[str, Kind] = {
     "agent.run": Kind.AGENT,
@@ -270,23 +327,62 @@ SPAN_NAMES: dict[str, Kind] = {
 
 # OpenInference names an agent after its span, but these libraries mark the whole run as an agent too.
 UNNAMED_AGENT_IS_WRAPPER = frozenset({"openinference.instrumentation.openai_agents"})
+# These end a streamed call's span when the stream opens, and log the whole call when it closes.
+LOGS_STREAMS = frozenset({"logfire.openai", "logfire.anthropic"})
+# These mark each node of a graph as an agent, and the graph as a workflow.
+NODES_AS_AGENTS = frozenset({"openlit.instrumentation.langgraph"})
+# The libraries under this prefix may leave a failed call's span with nothing but its name.
+BARE_FAILED_CALLS = "openlit.instrumentation."
+# These pass on the provider's own count, which leaves the cache or the reasoning out, with no true total to tell by.
+INPUT_WITHOUT_CACHE = frozenset(
+    {
+        "opentelemetry.instrumentation.bedrock",
+        "opentelemetry.instrumentation.botocore.bedrock-runtime",
+        "openlit.instrumentation.anthropic",
+        "openlit.instrumentation.bedrock",
+    }
+)
+OUTPUT_WITHOUT_REASONING = frozenset({"openlit.instrumentation.google_ai_studio"})
+# These add reasoning to the output as Gemini needs, also for a model behind LiteLLM, whose output has it already.
+ALWAYS_ADDS_REASONING = frozenset({"gcp.vertex.agent"})
+# These leave the agent's span OK when a failed model call ends a streamed run.
+HIDES_FAILED_RUNS = frozenset({"ai", "gen_ai"})
+# Tools that run another agent without a span for it, and the argument that names the agent.
+DELEGATING_TOOLS = {"Delegate work to coworker": "coworker", "Ask question to coworker": "coworker"}
 # The method names that follow an agent's name in a span's name.
 AGENT_METHODS = (".run", ".arun", "._execute_core", ".agent")
 
 # Inside a provider's own usage object, whether JSON or a Python repr.
 USAGE_OBJECT: _Table = {
-    "input_tokens": ("prompt_tokens", "promptTokenCount", "input_tokens", "inputTokens"),
-    "output_tokens": ("completion_tokens", "candidatesTokenCount", "output_tokens", "outputTokens"),
-    "total_tokens": ("total_tokens", "totalTokenCount", "totalTokens"),
+    "input_tokens": ("prompt_tokens", "promptTokenCount", "input_tokens", "inputTokens", "input"),
+    "output_tokens": ("completion_tokens", "candidatesTokenCount", "output_tokens", "outputTokens", "output"),
+    "total_tokens": ("total_tokens", "totalTokenCount", "totalTokens", "total"),
     "cache_read_tokens": (
         "cache_read_input_tokens",
         "cacheReadInputTokens",
         "cached_tokens",
         "cachedContentTokenCount",
+        "input_cache_read",
+        "input_cached_tokens",
     ),
-    "cache_write_tokens": ("cache_creation_input_tokens", "cacheWriteInputTokens", "cache_write_tokens"),
-    "cache_write_1h_tokens": ("ephemeral_1h_input_tokens",),
-    "reasoning_tokens": ("reasoning_tokens", "thoughtsTokenCount"),
+    "cache_write_tokens": (
+        "cache_creation_input_tokens",
+        "cacheWriteInputTokens",
+        "cache_write_tokens",
+        "input_cache_creation",
+    ),
+    "cache_write_1h_tokens": (
+        "ephemeral_1h_input_tokens",
+        "input_ephemeral_1h_input_tokens",
+        "input_cache_creation_1h",
+        "cache_creation_input_tokens_above_1hr",
+    ),
+    "cache_write_5m_tokens": (
+        "ephemeral_5m_input_tokens",
+        "input_ephemeral_5m_input_tokens",
+        "input_cache_creation_5m",
+    ),
+    "reasoning_tokens": ("reasoning_tokens", "thoughtsTokenCount", "output_reasoning", "output_reasoning_tokens"),
 }
 
 SUMMARY_SPAN = "outrider.summary"

@@ -1,0 +1,78 @@
+"""What the lists share: their filter, and CSV."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import unquote
+
+from fastapi import Depends, HTTPException, Query, Response
+
+from outrider_core.words import Grade, Scope, Status
+from outrider_store.queries import Filter
+from outrider_web.common import Text
+
+Word = TypeVar("Word", bound=StrEnum)
+Format = Literal["json", "csv"]
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+async def _read_filter(
+    status: str = "",
+    grade: str = "",
+    q: Text = None,
+    agent_id: Text = None,
+    session_id: Text = None,
+    environment: Text = None,
+    tenant: Text = None,
+    scopes: Annotated[str, Query(max_length=8_000)] = "",
+    anomalous: bool = False,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 1_000,
+) -> Filter:
+    statuses, grades = _words("status", status, Status), _words("grade", grade, Grade)
+    times = _nanoseconds(since), _nanoseconds(until)
+    named = Filter(statuses, grades, (q or "").strip(), agent_id, session_id, environment, tenant, before, limit)
+    return replace(named, scopes=_scopes(scopes), anomalous=anomalous, since_ns=times[0], until_ns=times[1])
+
+
+Wanted = Annotated[Filter, Depends(_read_filter)]
+
+
+def _words(name: str, given: str, words: type[Word]) -> tuple[Word, ...]:
+    try:
+        return tuple(words(word.strip().lower()) for word in given.split(",") if word.strip())
+    except ValueError:
+        raise HTTPException(400, f"{name} must be one or more of {', '.join(words)}") from None
+
+
+def _scopes(given: str) -> tuple[Scope, ...]:
+    pairs = [[unquote(name) for name in scope.split("/")] for scope in given.split(",") if scope]
+    if any(len(pair) != 2 or "\0" in "".join(pair) for pair in pairs):
+        raise HTTPException(400, "scopes must be environment/tenant pairs, each name percent-encoded, joined by commas")
+    return tuple((environment, tenant) for environment, tenant in pairs)
+
+
+def _nanoseconds(moment: datetime | None) -> int | None:
+    if moment is None:
+        return None
+    return min(max(int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e9), 0), 2**63 - 1)
+
+
+def as_csv(rows: Sequence[dict[str, Any]]) -> Response:
+    text = io.StringIO()
+    csv.writer(text).writerows([*map(list, rows[:1]), *(map(_cell, row.values()) for row in rows)])
+    # Excel takes a file for UTF-8 only if it begins with the byte order mark.
+    return Response(text.getvalue().encode("utf-8-sig"), media_type="text/csv")
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        value = " ".join(value)
+    is_formula = isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r"))
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,126 @@
+"""One trajectory as it unfolds. Each reader follows the store at its own pace, so a slow one holds up nothing."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Header, Query, Response
+from sse_starlette import EventSourceResponse
+
+from outrider_access.guard import Role
+from outrider_core.assembly.summary import Summary
+from outrider_core.content import ContentReader
+from outrider_core.events import PublicEvents
+from outrider_core.replay.record import Record
+from outrider_core.settings import CoreSettings
+from outrider_core.view import describe_summary
+from outrider_core.words import ACTIVE
+from outrider_store.queries import Segment
+from outrider_store.store import TRAJECTORIES, Store
+from outrider_web.common import Json, TraceId, needs
+from outrider_web.trajectories import describe_stop, load
+
+# Another replica's saves send no wake-up.
+_POLL_SECONDS = 1
+# A reader rests this many times as long as it worked, which leaves most of the processor to ingest.
+_REST = 3
+# A longer run is drawn first, and its prompts and results follow.
+_MOST_STEPS_AT_ONCE = 500
+_NO_SEGMENTS = 2**31 - 2
+Version = Annotated[int, Query(ge=0, lt=_NO_SEGMENTS)]
+Encode = Callable[[Summary, list[Segment]], bytes]
+
+
+class _Frames:
+    """What a page lacks that has all up to the version `after`."""
+
+    def __init__(self, store: Store, settings: CoreSettings, trace_id: bytes, after: int) -> None:
+        self._store = store
+        self._record = Record(trace_id, settings)
+        self._version = self._after = after
+        self._last: object = None
+
+    def next(self, summary: Summary, segments: list[Segment], with_content: bool = True) -> dict[str, object]:
+        if known := [segment for segment in segments if segment.version <= self._after]:
+            self._add(known)
+            self._record.changes()
+        self._add(segments[len(known) :])
+        trajectory = describe_summary(summary) | {"stop": describe_stop(self._store.orders.stop(summary.id), summary)}
+        frame = {"trajectory": trajectory, "version": self._version, "now": time.time() * 1000, "whole": with_content}
+        return frame | self._record.changes(with_content)
+
+    def as_event(self, summary: Summary, segments: list[Segment]) -> bytes:
+        if not segments and summary == self._last:
+            return b""
+        self._last = summary
+        frame = self.next(summary, segments)
+        return _event(self._version, frame)
+
+    def _add(self, segments: list[Segment]) -> None:
+        for segment in segments:
+            self._record.extend(segment.steps, segment.spans)
+            self._version = segment.version
+
+
+def routes(store: Store, settings: CoreSettings) -> APIRouter:
+    router = APIRouter(prefix="/api/trajectories/{id}", dependencies=[needs(Role.VIEWER)])
+
+    async def stream(trace_id: bytes, encode: Encode) -> Response:
+        await asyncio.to_thread(load, store, trace_id, _NO_SEGMENTS)
+        return EventSourceResponse(_follow(store, trace_id, encode), sep="\n", send_timeout=60)
+
+    @router.get("/events")
+    async def stream_events(trace_id: TraceId, last_event_id: Annotated[int, Header(ge=0)] = 0) -> Response:
+        log = PublicEvents(trace_id, ContentReader(settings), last_event_id)
+
+        def encode(_: Summary, segments: list[Segment]) -> bytes:
+            events = (event for segment in segments for event in log.extend(segment.steps, segment.spans))
+            return b"".join(_event(event["seq"], event) for event in events)
+
+        return await stream(trace_id, encode)
+
+    @router.get("/frame")
+    def one_frame(trace_id: TraceId, after: Version = 0, whole: bool = True) -> Response:
+        summary, segments = load(store, trace_id)
+        with_content = whole or summary.steps <= _MOST_STEPS_AT_ONCE
+        return Json(_Frames(store, settings, trace_id, after).next(summary, segments, with_content))
+
+    @router.get("/frames")
+    async def stream_frames(trace_id: TraceId, after: Version = 0) -> Response:
+        return await stream(trace_id, _Frames(store, settings, trace_id, after).as_event)
+
+    return router
+
+
+def _event(number: int, data: object) -> bytes:
+    return b"id: %d\ndata: %b\n\n" % (number, msgspec.json.encode(data))
+
+
+async def _follow(store: Store, trace_id: bytes, encode: Encode) -> AsyncIterator[bytes]:
+    version = 0
+
+    def read() -> tuple[bytes, bool, float]:
+        nonlocal version
+        began = time.thread_time()
+        found = store.queries.trajectory(trace_id, version, spans=True)
+        if found is None:
+            return b"", False, 0
+        summary, segments = found
+        version = segments[-1].version if segments else version
+        return encode(summary, segments), summary.status in ACTIVE, time.thread_time() - began
+
+    # Watching begins before the first read, so nothing falls between history and live.
+    with store.watch(TRAJECTORIES) as changed:
+        while True:
+            changed.clear()
+            news, goes_on, worked = await asyncio.to_thread(read)
+            if news:
+                yield news
+            if not goes_on:
+                return
+            await asyncio.sleep(min(worked * _REST, 2))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), _POLL_SECONDS)
