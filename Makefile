@@ -30,3 +30,7 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$(EXTRAS)]"
 	touch $@
+
+.PHONY: lint-pages
+lint-pages:
+	cd web && { test -x node_modules/.bin/tsc || npm install --silent --no-package-lock; } && node_modules/.bin/tsc

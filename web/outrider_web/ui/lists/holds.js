@@ -1,0 +1,43 @@
+/** @import { Context, Page } from "../types.js" */
+import { h } from "../dom.js";
+import { date } from "../format.js";
+import { cell, empty, figure, onSubmit, operatorButton, panel, table } from "../widgets.js";
+import { listPage } from "./list-page.js";
+
+/** @typedef {Record<string, string>} Row */
+const LENGTHS = [["3600", "For an hour"], ["86400", "For a day"], ["", "Until lifted"]];
+
+/** @type {(context: Context) => Page} */
+export function holdsPage(context) {
+  const { api } = context.host;
+  return listPage(context, {
+    title: () => "Holds and audit log",
+    load: () => Promise.all([api.get("holds"), api.get("audit")]),
+    view([{ holds }, { entries }], reload) {
+      const order = (/** @type {string} */ path, /** @type {object} */ body) =>
+        api.post(path, body).then(reload, (error) => context.notify("failed", context.explain(error)));
+      const holdRow = (/** @type {Row} */ { agent, user, environment, tenant, reason, source, until }) =>
+        h("tr", null,
+          cell(agent ? `agent ${agent}` : `user ${user}`), cell(environment ?? "all"), cell(tenant ?? "all"), cell(reason), cell(source),
+          cell(until ? date(until) : "lifted by hand"),
+          figure(operatorButton(context, { onclick: () => order("holds/lift", { agent, user, environment, tenant }) }, "Lift")));
+      const block = onSubmit(({ kind, subject, seconds, reason }, form) => {
+        if (context.host.canOperate) order("holds", { [kind]: subject, seconds: Number(seconds) || null, reason });
+        form.reset();
+      });
+      const auditRow = (/** @type {Row} */ { time, who, action, target, reason, result }) =>
+        h("tr", null, [date(time), who, action, /^[0-9a-f]{32}$/.test(target) ? context.link(`trajectories/${target}`, {}, {}, target) : target, reason, result].map(cell));
+      return [
+        panel("Holds",
+          holds.length ? table(["Held", "Environment", "Tenant", "Reason", "Source", "Until", "#Action"], h("tbody", null, holds.map(holdRow))) : empty("No agent or user is held."),
+          h("form.bar.padded", { onsubmit: block },
+            h("select", { name: "kind", "aria-label": "What to hold" }, h("option", { value: "agent" }, "Agent"), h("option", { value: "user" }, "User")),
+            h("input", { name: "subject", "aria-label": "Name or id", placeholder: "Name or id", required: true, maxlength: 256 }),
+            h("input.grow", { name: "reason", "aria-label": "Reason", placeholder: "Reason", maxlength: 256 }),
+            h("select", { name: "seconds", "aria-label": "For how long" }, LENGTHS.map(([value, text]) => h("option", { value }, text))),
+            operatorButton(context, { class: "danger" }, "Hold"))),
+        panel("Audit log", entries.length ? table(["Time", "Who", "Action", "Target", "Reason", "Result"], h("tbody", null, entries.map(auditRow))) : empty("Nothing has been ordered yet.")),
+      ];
+    },
+  });
+}

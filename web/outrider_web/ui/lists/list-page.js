@@ -1,0 +1,98 @@
+// What every list has: loading, a time control, a scope picker and CSV.
+/** @import { Child, Context, Page, Query } from "../types.js" */
+import { h } from "../dom.js";
+import { date } from "../format.js";
+import { TimeControl } from "../time-control.js";
+import { empty, icon, problem } from "../widgets.js";
+
+/**
+ * @template Data
+ * @param {Context} context
+ * @param {{title(): string, load(): Promise<Data>, tools?(): Child, view(data: Data, reload: () => void): Child}} list
+ * @returns {Page}
+ */
+export function listPage(context, list) {
+  /** @type {Data | undefined} */
+  let data;
+  /** @type {{environment: string, tenant: string}[]} */
+  let scopes = [];
+  let [error, loadedAt, latest, typing] = ["", 0, 0, 0];
+
+  async function reload() {
+    const mine = ++latest;
+    try {
+      const loaded = await list.load();
+      if (mine !== latest) return;
+      [data, error, loadedAt] = [loaded, "", Date.now()];
+    } catch (fault) {
+      if (mine === latest) error = context.explain(fault);
+    }
+    context.redraw();
+  }
+
+  const clock = new TimeControl(context, reload, false);
+  reload();
+  // A list works without its picker, and reports a lost connection itself.
+  if (list.tools) context.host.api.get("scopes").then((answer) => ((scopes = answer.scopes), context.redraw()), () => {});
+  return {
+    view: () =>
+      h("div.list", null,
+        h("div.bar", null,
+          h("h1", null, list.title()),
+          h("span.muted.grow", null, loadedAt > 0 && `${clock.playing ? "Updated" : "Frozen at"} ${date(loadedAt)}`),
+          scopePicker(context, scopes), clock.view()),
+        list.tools && h("div.bar", null, list.tools()),
+        problem(error),
+        data ? list.view(data, reload) : !error && empty("Loading…")),
+    paramsChanged() {
+      clock.sync();
+      clearTimeout(typing);
+      typing = setTimeout(reload, 120);
+    },
+    close() {
+      latest++;
+      clock.close();
+      clearTimeout(typing);
+    },
+  };
+}
+
+/** @type {(context: Context, scopes: {environment: string, tenant: string}[]) => Child} */
+function scopePicker(context, scopes) {
+  const chosen = context.param("scopes").split(",").filter(Boolean);
+  const options = scopes.map(({ environment, tenant }) => {
+    const value = [environment, tenant].map(encodeURIComponent).join("/");
+    const checked = chosen.includes(value);
+    const next = checked ? chosen.filter((one) => one !== value) : [...chosen, value];
+    const onchange = () => context.setParams({ scopes: next.join(","), offset: "", before: "" });
+    return h("label.bar", null, h("input", { type: "checkbox", checked, onchange }), environment || "No environment", tenant && ` / ${tenant}`);
+  });
+  return (scopes.length > 1 || chosen.length > 0) &&
+    h("details.picker", null, h("summary.button", null, `Scopes: ${chosen.length || "all"}`), h("div.panel.stack", null, options));
+}
+
+/** @type {(context: Context, ...names: string[]) => Query} */
+export const filterOf = (context, ...names) => Object.fromEntries(["q", "scopes", ...names].map((name) => [name, context.param(name)]));
+
+/** @type {(context: Context, path: string, query: Query) => Child} */
+export function csvButton(context, path, query) {
+  async function download() {
+    const href = URL.createObjectURL(await context.host.api.file(path, { ...query, format: "csv", limit: 10_000 }));
+    Object.assign(document.createElement("a"), { href, download: `outrider-${path}.csv` }).click();
+    URL.revokeObjectURL(href);
+  }
+  const onclick = () => download().catch((error) => context.notify("failed", context.explain(error)));
+  return h("button.button", { onclick }, icon("download"), "CSV");
+}
+
+/** A page that does not exist is null. @type {(context: Context, pages: Record<string, Query | null>) => Child} */
+export const pager = (context, pages) =>
+  Object.values(pages).some(Boolean) &&
+  h("div.bar.end", null, Object.entries(pages).map(([label, query]) =>
+    h("button.button", { disabled: !query, onclick: () => context.setParams(query ?? {}) }, label)));
+
+/** Lets a click anywhere on a row follow its first link. @param {MouseEvent} event */
+export function followRow(event) {
+  const [row, target] = /** @type {HTMLElement[]} */ ([event.currentTarget, event.target]);
+  if (!target.closest("a, button") && !String(getSelection())) row.querySelector("a")?.click();
+}
