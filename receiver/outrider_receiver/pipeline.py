@@ -91,9 +91,14 @@ class Pipeline:
         self._stopping = self._store_fails = self._has_restored = False
         self._unsaved_spans = 0
         self._unsaved_since: float | None = None
+        self._unread_since: float | None = None
         self._saved_at = self._baselines_at = -float("inf")
-        journal.followers.append(lambda _: self._wake.set())
+        journal.followers.append(self._note_written)
         health.gauges.append(self._readings)
+
+    def _note_written(self, _: object) -> None:
+        self._unread_since = self._unread_since or time.time()
+        self._wake.set()
 
     async def run(self) -> None:
         await self._take_up_open_trajectories()
@@ -177,6 +182,7 @@ class Pipeline:
             self._unsaved_spans += entry.items
         if position == end:  # a steady flow of logs may never let `_save` find the journal read to its end
             self._clock.follow(read_at)
+        self._unread_since = None if position == self._journal.end else read_at
         traces: Traces = {}
         await in_slices(read_records(self.reader, records, traces, self._on_fault))
         del records
@@ -273,7 +279,8 @@ class Pipeline:
             return answer
 
     def _readings(self) -> Iterator[Reading]:
-        yield catalogue.ASSEMBLY_LAG, (), max(time.time() - self._unsaved_since, 0) if self._unsaved_since else 0
+        since = self._unsaved_since or self._unread_since
+        yield catalogue.ASSEMBLY_LAG, (), max(time.time() - since, 0) if since else 0
         active, fold = self.assembler.active, self._counters.fold
         # A scope that has been shown falls to 0 and stays.
         scopes = {labels[:2] for labels in self._counters.label_sets(catalogue.ACTIVE)} | {key[0] for key in active}

@@ -1,8 +1,9 @@
 import random
 import resource
+import sqlite3
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import httpx2
 from pytest import approx
@@ -65,3 +66,20 @@ def test_a_disk_that_takes_no_more_refuses_and_then_recovers(new_sidecar, new_si
     taken = [spans for spans, status in zip(runs, statuses, strict=True) if status == 200]
     eventually(lambda: sidecar.metrics.calls == 20 * len(taken))
     eventually(lambda: sink.span_ids() == {one.span_id for spans in taken for one in spans})
+
+
+def test_a_stop_while_the_store_is_locked_loses_and_doubles_nothing(new_sidecar, new_sink):
+    sink, runs = new_sink().start(), [run(calls=3) for _ in range(40)]
+    sidecar = new_sidecar(forward=sink.url).start().send(*(request(*spans) for spans in runs[:20]))
+    eventually(lambda: len(sidecar.listed()) == 20)
+    with closing(sqlite3.connect(sidecar.data_dir / "outrider.db", timeout=30)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        sidecar.send(*(request(*spans) for spans in runs[10:]))
+        eventually(lambda: sink.span_ids() == {one.span_id for spans in runs for one in spans})
+        sidecar.process.terminate()
+        time.sleep(6)  # longer than the sidecar waits for its last save
+    assert sidecar.process.wait(60) == 0
+    sidecar.start()
+    eventually(lambda: sidecar.metrics.total("agent_trajectories_total") >= 40)
+    assert (sidecar.metrics.calls, sidecar.metrics.outcomes) == (120, {("support", "success"): 40})
+    eventually(lambda: len({span.span_id for span, _ in sink.summaries()}) == 40)

@@ -17,6 +17,7 @@ from outrider_receiver.receiver import Receiver
 from outrider_receiver.records import Kind, Record, Signal
 from outrider_receiver.settings import ReceiverSettings
 from outrider_store.store import Store
+from outrider_store.writer import Writer
 from tests.support.programs import eventually
 from tests.support.spans import CHAT_USD, agent, chat, request, run
 
@@ -124,6 +125,27 @@ def test_a_steady_flow_of_logs_does_not_stop_the_clock(rig, tmp_path, monkeypatc
 
     asyncio.run(scenario())
     assert rig.only()["status"] == "completed"
+
+
+def test_the_lag_shows_what_comes_while_the_store_hangs(rig, tmp_path, monkeypatch):
+    asked, answered = threading.Event(), threading.Event()
+    monkeypatch.setattr(Writer, "samples", lambda *_: (asked.set(), answered.wait(30), [])[-1])
+
+    def lag(receiver):
+        return sum(
+            value for read in receiver.health.gauges for one, _, value in read() if one is catalogue.ASSEMBLY_LAG
+        )
+
+    async def scenario():
+        async with receiving(rig.store, tmp_path) as receiver:
+            await asyncio.to_thread(asked.wait, 30)
+            await receiver.intake.export(Signal.TRACES, request(*run()), "", "grpc")
+            while_hanging = lag(receiver)
+            answered.set()
+            await receiver.pipeline.saved()
+            return while_hanging > 0, lag(receiver)
+
+    assert asyncio.run(scenario()) == (True, 0)
 
 
 def test_queries_that_hang_hold_up_neither_forwarding_nor_scrapes(rig, tmp_path, new_sink):
