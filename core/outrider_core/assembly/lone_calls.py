@@ -9,6 +9,8 @@ from outrider_core.step import MODEL, Step
 _GENERATION_CALLS = 10_000
 _UNINDEXED_TRACES = 1_000
 _CANDIDATES = 64
+# In place of the input count: for the calls that have none, and for all the calls of a service.
+_NO_INPUT, _ANY_INPUT = 0, None
 
 
 @dataclass(slots=True, frozen=True)
@@ -27,14 +29,27 @@ class _Recent:
         self.old: dict[tuple[str, int | None], list[tuple[bytes, Step]]] = {}
         self._size = 0
 
-    def add(self, key: tuple[str, int | None], entry: tuple[bytes, Step]) -> None:
+    def add(self, entry: tuple[bytes, Step]) -> None:
         self._size += 1
         if self._size > _GENERATION_CALLS:
             self.old, self.young, self._size = self.young, {}, 0
-        self.young.setdefault(key, []).append(entry)
+        step = entry[1]
+        for tokens in (_input(step), _ANY_INPUT):
+            self.young.setdefault((step.origin.service, tokens), []).append(entry)
 
-    def get(self, key: tuple[str, int | None]) -> list[tuple[bytes, Step]]:
-        return self.old.get(key, [])[-_CANDIDATES:] + self.young.get(key, [])[-_CANDIDATES:]
+    def like(self, step: Step) -> list[tuple[bytes, Step]]:
+        """Those whose input count does not rule them out."""
+        tokens = _input(step)
+        return [
+            entry
+            for wanted in ((tokens, _NO_INPUT if tokens else _ANY_INPUT))
+            for generation in (self.old, self.young)
+            for entry in generation.get((step.origin.service, wanted), ())[-_CANDIDATES:]
+        ]
+
+
+def _input(step: Step) -> int:
+    return (step.usage and step.usage.input) or _NO_INPUT
 
 
 class LoneCalls:
@@ -62,13 +77,12 @@ class LoneCalls:
         for step in steps:
             if step.kind is not MODEL or not step.end:
                 continue
-            key = (step.origin.service, step.usage.input if step.usage else None)
             entry = (trace_id, step)
             if step.parent:
-                self._placed.add(key, entry)
-                self._pair(entry, self._lone.get(key), twins)
-            elif not self._pair(entry, self._placed.get(key) + self._lone.get(key), twins):
-                self._lone.add(key, entry)
+                self._placed.add(entry)
+                self._pair(entry, self._lone.like(step), twins)
+            elif not self._pair(entry, self._placed.like(step) + self._lone.like(step), twins):
+                self._lone.add(entry)
 
     def _pair(self, entry: tuple[bytes, Step], candidates: list[tuple[bytes, Step]], twins: list[Twin]) -> bool:
         """Whether `entry` was given away."""

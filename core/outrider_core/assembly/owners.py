@@ -4,13 +4,14 @@ from operator import attrgetter
 
 from outrider_core.assembly.ancestry import TOP, Ancestry
 from outrider_core.assembly.settled import NO_MODEL
-from outrider_core.assembly.trajectory import Trajectory
+from outrider_core.assembly.trajectory import Trajectory, last_call_failed
+from outrider_core.dialects.keys import HIDES_FAILED_RUNS
 from outrider_core.settings import CoreSettings
 from outrider_core.step import AGENT, ERROR, MODEL, NODE, STOPPED, WRAPPER, Step
 from outrider_core.words import Outcome, Status
 
 _SUCCESS = Outcome.SUCCESS
-_agent, _end = attrgetter("agent"), attrgetter("end")
+_agent = attrgetter("agent")
 
 
 class Owners:
@@ -60,7 +61,7 @@ class Owners:
             beside = self._work.get(self._agents.nearest(agent.parent), [])[-256:]
             own = [step for step in beside if step.agent == agent.agent and agent.start <= step.start <= agent.end]
         outcome, model = self._review(own, agent.agent)
-        if agent.state is ERROR:
+        if agent.state is ERROR or (agent.source in HIDES_FAILED_RUNS and last_call_failed(own)):
             stopped_at = self._trajectory.stopped_at
             return Outcome.STOPPED if stopped_at is not None and stopped_at <= agent.end else Outcome.ERROR, model
         return Outcome.STOPPED if agent.state is STOPPED else outcome, model
@@ -68,8 +69,7 @@ class Owners:
     def implied_invocation(self, status: Status) -> tuple[Outcome, str]:
         """The same for a trajectory that has no agent span."""
         outcome, model = self._review([step for step in self._trajectory.received if step.kind >= NODE], None)
-        calls = self._trajectory.calls.values()
-        gave_up = status is Status.ABANDONED and calls and max(calls, key=_end).state is ERROR
+        gave_up = status is Status.ABANDONED and last_call_failed(self._trajectory.calls.values())
         if status is Status.STOPPED:
             return Outcome.STOPPED, model
         return Outcome.ERROR if status is Status.FAILED or gave_up else outcome, model

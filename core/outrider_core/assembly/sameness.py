@@ -85,7 +85,13 @@ def _detail(step: Step) -> tuple[object, ...]:
     usage = step.usage
     if usage is None:
         return ()
-    return step.cost is not None, bool(usage.cache_read), bool(usage.cache_write), bool(usage.cache_write_1h)
+    return (
+        step.cost is not None,
+        bool(usage.input),
+        bool(usage.cache_read),
+        bool(usage.cache_write),
+        bool(usage.cache_write_1h),
+    )
 
 
 def _usage_agrees(one: Step, other: Step) -> bool:
@@ -94,10 +100,14 @@ def _usage_agrees(one: Step, other: Step) -> bool:
 
 def _same_usage(one: Usage, other: Usage) -> bool:
     # Instrumentors of streams are known to be off by the few output tokens of the opening event.
+    if not (one.output or other.output):
+        return one.input == other.input
     if abs((one.output or 0) - (other.output or 0)) > (2 if one.input == other.input else 0):
         return False
-    # One of them may have left the cache out, without a word.
-    return one.input in (other.input, _uncached(other)) or other.input == _uncached(one)
+    # One of them may have missed that event, which holds the input count, or left the cache out without a word.
+    return (
+        not (one.input and other.input) or one.input in (other.input, _uncached(other)) or other.input == _uncached(one)
+    )
 
 
 def _uncached(usage: Usage) -> int:

@@ -1,5 +1,6 @@
 """What the spans of one trace say, whatever their order. It knows no clock."""
 
+from collections.abc import Iterable
 from itertools import groupby
 from operator import attrgetter
 
@@ -8,6 +9,7 @@ import msgspec
 from outrider_core.assembly.ancestry import Ancestry
 from outrider_core.assembly.distinct import Distinct, Merge
 from outrider_core.assembly.summary import Summary
+from outrider_core.dialects.keys import HIDES_FAILED_RUNS
 from outrider_core.settings import CoreSettings
 from outrider_core.step import AGENT, ENTRY, ERROR, MODEL, NODE, OK, PAUSED, STOPPED, TOOL, WAIT, WRAPPER, Step
 from outrider_core.words import RUNNING, Anomaly, Grade, Status
@@ -190,6 +192,8 @@ class Trajectory(msgspec.Struct, gc=False, eq=False):
         top, _ = self.top()
         # The agent's own span knows best: a root stays OK when the run fails, and fails for reasons of its own.
         judge = self.distinct.resolve(self._last_agent.id) if self._last_agent else self.root
+        if judge and judge.source in HIDES_FAILED_RUNS and last_call_failed(self.calls.values()):
+            return Status.FAILED
         if (judge and judge.state is ERROR) or (top.state is ERROR and top.kind is not MODEL and top.kind is not TOOL):
             return Status.FAILED
         return _COMPLETED
@@ -277,6 +281,11 @@ class Trajectory(msgspec.Struct, gc=False, eq=False):
         if self.stopped_at is not None:
             summary.flag(Anomaly.STOPPED)
         return summary if status is RUNNING else summary.ended_as(status)
+
+
+def last_call_failed(steps: Iterable[Step]) -> bool:
+    last = max((step for step in steps if step.kind is MODEL), key=_end, default=None)
+    return last is not None and last.state is ERROR
 
 
 def _grade(calls: int, bands: tuple[int, int]) -> Grade:

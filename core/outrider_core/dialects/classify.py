@@ -1,11 +1,13 @@
 """Decides what a span is, and what it is called."""
 
+import re
 from collections.abc import Mapping
 
 from outrider_core.dialects import keys
 from outrider_core.step import Kind
 
 _AGENT_WORK = (Kind.AGENT, Kind.WORKFLOW, Kind.TOOL)
+_PRIVATE_METHOD = re.compile(r"\._[^_]")
 
 
 def classify(
@@ -26,18 +28,23 @@ def classify(
     elif kind is None:
         if named_kind is not None:
             kind = named_kind
-        elif kind_in_name in _AGENT_WORK:
+        elif kind_in_name in _AGENT_WORK or (kind_in_name and source.startswith(keys.BARE_FAILED_CALLS)):
             kind = kind_in_name
         elif has_usage or (has_model and "provider" in facts and keys.OPERATION not in facts):
             kind = Kind.MODEL
         else:
             kind = Kind.ORDINARY
 
-    if marker == keys.OPENINFERENCE_KIND and kind in (Kind.AGENT, Kind.NODE):
+    if source in keys.NODES_AS_AGENTS and kind is Kind.AGENT:
+        return Kind.NODE, subject or span_name, ""
+    if source in keys.NODES_AS_AGENTS and kind is Kind.WORKFLOW:
+        graph = facts.get("workflow") or subject or span_name
+        return Kind.AGENT, graph, graph
+    if marker in keys.NAMED_BY_SPAN and kind in (Kind.AGENT, Kind.NODE):
         if span_name == facts.get("owner"):
             return Kind.AGENT, span_name, span_name
         if kind is Kind.AGENT and "agent" not in facts:
-            return _openinference_agent(span_name, source, facts)
+            return _agent_named_by_span(span_name, source, facts)
 
     match kind:
         case Kind.AGENT if "handoff_from" in facts:
@@ -55,13 +62,21 @@ def classify(
                 return Kind.NODE, span_name, owner
             return kind, name or span_name, owner
         case Kind.MODEL if not has_usage:
-            if "._" in span_name and facts.get(keys.OPENINFERENCE_KIND, "").lower() == "llm":
+            if _PRIVATE_METHOD.search(span_name) and facts.get(keys.OPENINFERENCE_KIND, "").lower() == "llm":
                 return Kind.NODE, span_name, owner  # a private helper of a model class
+            if source in keys.LOGS_STREAMS and "log_level" not in facts:
+                return Kind.NODE, span_name, owner  # neither the log nor a failure, which have a level
             if marker is None and not has_model and span_name == "agent.response":
                 return Kind.MESSAGE, span_name, owner
         case Kind.NODE:
             return kind, subject or facts.get("entity") or span_name, owner
     return kind, span_name, owner if kind is not Kind.ORDINARY else ""
+
+
+def model_in_name(span_name: str) -> str:
+    """The conventions name a model call after its operation and its model."""
+    operation, _, subject = span_name.partition(" ")
+    return subject if keys.MARKERS[keys.OPERATION].get(operation) is Kind.MODEL else ""
 
 
 def _marked_kind(facts: Mapping[str, str]) -> tuple[Kind | None, str | None]:
@@ -72,9 +87,9 @@ def _marked_kind(facts: Mapping[str, str]) -> tuple[Kind | None, str | None]:
     return None, None
 
 
-def _openinference_agent(span_name: str, source: str, facts: Mapping[str, str]) -> tuple[Kind, str, str]:
+def _agent_named_by_span(span_name: str, source: str, facts: Mapping[str, str]) -> tuple[Kind, str, str]:
     if "graph_node" in facts:
-        # LangChain's instrumentor calls any node an agent that has the word in its name.
+        # LangChain's instrumentors call any node an agent that has the word in its name.
         return Kind.NODE, span_name, facts.get("owner", "")
     name = facts.get("agent_node")
     if not name and source in keys.UNNAMED_AGENT_IS_WRAPPER:

@@ -10,7 +10,7 @@ import msgspec
 
 from outrider_core.dialects import keys
 from outrider_core.dialects.usage import COUNT_FACTS
-from outrider_core.dialects.values import Raw, decode
+from outrider_core.dialects.values import Raw, decode, encode
 
 # The facts with few distinct values, which together decide a span's kind, names and rates.
 SHAPE_FACTS = (
@@ -23,6 +23,7 @@ SHAPE_FACTS = (
     "grade_bands",
     "graph_node",
     "handoff_from",
+    "log_level",
     "owner",
     "provider",
     "request_model",
@@ -64,7 +65,7 @@ class Vocabulary:
             found = None
         if not isinstance(found, dict):
             found = {}
-        return [b"" if (value := found.get(name)) is None else str(value) for name in self._metadata_names]
+        return [b"" if (value := found.get(name)) is None else encode(str(value)) for name in self._metadata_names]
 
 
 class Layout:
@@ -86,12 +87,18 @@ class Layout:
         def first(fact: str) -> int:
             return places.get(fact, (ABSENT,))[0]
 
-        self.shape_places = [(fact, index) for fact in SHAPE_FACTS for index in places.get(fact, ())]
+        # Plain HTTP spans have a server too, and far more different ones.
+        shape_facts = (*SHAPE_FACTS, "server") if "request_model" in places else SHAPE_FACTS
+        self.shape_places = [(fact, index) for fact in shape_facts for index in places.get(fact, ())]
         self.pick_shape = itemgetter(ABSENT, *(index for _, index in self.shape_places))
         self.shapes: dict[Any, Any] = {}
         self.counts = [(position, first(fact)) for position, fact in enumerate(COUNT_FACTS) if fact in places]
-        self.usage_object = first("usage_object")
-        self.has_usage = any(0 <= first(fact) < own for fact in ("input_tokens", "output_tokens", "usage_object"))
+        # Every span with a `metadata` attribute has a place for one in there, and it is mostly empty.
+        in_own_attribute = [place for place in places.get("usage_object", ()) if place < own]
+        self.usage_object = in_own_attribute[0] if in_own_attribute else first("usage_object")
+        self.has_usage = bool(in_own_attribute) or any(
+            0 <= first(fact) < own for fact in ("input_tokens", "output_tokens")
+        )
         self.session = places.get("session_id", ())
         self.user = places.get("user_id", ())
         self.response_id = first("response_id")

@@ -8,13 +8,14 @@ from zlib import crc32
 
 from outrider_core import redact
 from outrider_core.dialects import keys
-from outrider_core.dialects.classify import classify
+from outrider_core.dialects.classify import classify, model_in_name
 from outrider_core.dialects.columns import KEY_SEPARATOR, Columns
+from outrider_core.dialects.delegation import split_delegation
 from outrider_core.dialects.failures import TOOL_RESULT_IS_ERROR, read_failure, was_cut_short
 from outrider_core.dialects.layout import ABSENT, Layout, Vocabulary
-from outrider_core.dialects.usage import COUNT_FACTS, fill_from_usage_object, read_usage
+from outrider_core.dialects.usage import COUNT_FACTS, Correction, fill_from_usage_object, find_correction, read_usage
 from outrider_core.dialects.values import COUNTS, NAMES, Memo, as_name, decode
-from outrider_core.prices.book import PriceBook
+from outrider_core.prices.book import PriceBook, provider_at
 from outrider_core.prices.tariff import Tariff
 from outrider_core.settings import SPAN_KINDS, CoreSettings, PriceSettings
 from outrider_core.step import ENTRY, ERROR, MODEL, ORDINARY, STOPPED, TOOL, Kind, Origin, Step
@@ -52,6 +53,7 @@ class _Shape:
     agent: str
     model: str
     tariff: Tariff | None
+    correct: Correction | None
     error_type: str
     failed: bool
     stopped: bool
@@ -139,6 +141,8 @@ class Reader:
                     counts[position] = COUNTS[values[place]]
                 if layout.usage_object != ABSENT:
                     counts = fill_from_usage_object(counts, str(decode(values[layout.usage_object])))
+                if shape.correct is not None:
+                    shape.correct(counts)
                 usage = step.usage = read_usage(counts, dropped > 0)
                 if usage is not None and shape.tariff is not None and not usage.incomplete:
                     step.cost, step.cache_savings = shape.tariff.price(usage, start)
@@ -161,6 +165,10 @@ class Reader:
                 with_content.append(step)
             if unusual or status not in _STATUS_WITHOUT_ERROR:
                 _read_unusual(step, shape, layout, whole, keeps_content)
+                if kind is TOOL and (tool := split_delegation(step, arguments, result)):
+                    traces.setdefault(trace_id, []).append(tool)
+                    if tool.span:
+                        with_content.append(tool)
 
             if (steps := traces.get(trace_id)) is None:
                 traces[trace_id] = [step]
@@ -179,28 +187,37 @@ class Reader:
     def _new_shape(self, layout: Layout, key: tuple[bytes, Any], source: str, values: list[Any]) -> _Shape:
         facts: dict[str, str] = {}
         for fact, place in reversed(layout.shape_places):
-            if value := NAMES[values[place]]:
+            # Langfuse and MLflow write text as JSON.
+            if value := NAMES[values[place]].strip('"'):
                 facts[fact] = value
         span_name = as_name(redact.clean_text(key[0][:2_000]).decode(errors="replace"))
         kind, name, agent = classify(span_name, source, facts, self._named_kinds.get(key[0]), layout.has_usage)
         requested, answered = facts.get("request_model", ""), facts.get("response_model", "")
-        tariff = None
+        if answered == "unknown":
+            answered = ""
+        tariff = correct = None
         if kind is MODEL:
-            tariff = self._prices.find(requested, answered, facts.get("provider", ""), facts.get("service_tier", ""))
+            if not (requested or answered):
+                requested = model_in_name(span_name)
+            # A client library reports its maker, whoever it is pointed at.
+            provider = provider_at(facts.get("server", "")) or facts.get("provider", "")
+            tariff = self._prices.find(requested, answered, provider, facts.get("service_tier", ""))
+            correct = find_correction(source, requested, answered)
         stopped, bands = facts.get("stopped", "").lower() == "true", _read_bands(facts.get("grade_bands"))
-        failed = "error_type" in facts or facts.get("tool_status") in ("error", "failure")
+        failed = "error_type" in facts or facts.get("tool_status", "").lower() in ("error", "failure")
         shape = _Shape(
             kind,
             name if kind is not ORDINARY else "",
             agent,
             answered or requested,
             tariff,
+            correct,
             facts.get("error_type", ""),
             failed,
             stopped,
             bands,
             facts.get("agent_version", ""),
-            failed or stopped or bands is not None,
+            failed or stopped or bands is not None or name in keys.DELEGATING_TOOLS,
         )
         self._make_room(500 + len(key[0]) + sum(len(values[place]) for _, place in layout.shape_places))
         layout.shapes[key] = shape

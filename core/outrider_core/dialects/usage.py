@@ -1,10 +1,11 @@
 """Brings every producer's token counts to one meaning."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from outrider_core.dialects.keys import USAGE_OBJECT
+from outrider_core.dialects import keys
 from outrider_core.dialects.values import MAX_COUNT, UNREADABLE
+from outrider_core.prices.names import family
 from outrider_core.step import Usage
 
 # The order in which counts are passed around.
@@ -21,6 +22,14 @@ COUNT_FACTS = (
     "output_audio_tokens",
 )
 
+_INPUT, _OUTPUT, _TOTAL, _UNCACHED, _REASONING = (
+    COUNT_FACTS.index(f"{name}_tokens") for name in ("input", "output", "total", "uncached_input", "reasoning")
+)
+# Mends counts in place, where they cannot show by themselves what they mean.
+Correction = Callable[[list[int | None]], None]
+
+_GOOGLE_RESOURCES = ("models/", "projects/", "publishers/", "tunedModels/")
+_REASONING_APART_FROM_OUTPUT = ("gemini", "grok")
 _NUMBER_FIELD = re.compile(r"\b(\w{1,40})['\"]?(?:: ?|=)(\d{1,13})\b")
 
 
@@ -53,6 +62,8 @@ def read_usage(counts: list[int | None], attributes_dropped: bool) -> Usage | No
             left_out = left_out and left_out - cached
     if reasoning and (left_out == reasoning or reasoning > (output or 0)):
         output = (output or 0) + reasoning
+    elif output and left_out == -reasoning:
+        output -= reasoning  # the producer added it to a count that had it
     return Usage(given, output, read, write, write_1h, reasoning, audio_in or 0, audio_out or 0, incomplete)
 
 
@@ -61,8 +72,51 @@ def fill_from_usage_object(counts: Iterable[int | None], text: str) -> list[int 
     fields: dict[str, int] = {}
     for name, number in _NUMBER_FIELD.findall(text):
         fields.setdefault(name, min(int(number), MAX_COUNT))
-    found = {fact: next((fields[key] for key in keys if key in fields), None) for fact, keys in USAGE_OBJECT.items()}
-    if "input_tokens" in fields and fields.keys() & {"cache_read_input_tokens", "cache_creation_input_tokens"}:
+    found = {fact: next((fields[k] for k in names if k in fields), None) for fact, names in keys.USAGE_OBJECT.items()}
+    if by_lifetime := (found["cache_write_5m_tokens"] or 0) + (found["cache_write_1h_tokens"] or 0):
+        found["cache_write_tokens"] = max(by_lifetime, found["cache_write_tokens"] or 0)
+    if "input" in fields:
+        # Langfuse's shape, in which no count includes another.
+        details = [(name.partition("_")[0], count) for name, count in fields.items() if "priority" not in name]
+        output = sum(count for side, count in details if side == "output")
+        cached = (found["cache_read_tokens"] or 0) + (found["cache_write_tokens"] or 0)
+        found["input_tokens"] = max(fields["input"] + cached, fields.get("total", 0) - output)
+        found["output_tokens"] = output
+    elif "total_tokens" not in fields and fields.keys() & {"cache_read_input_tokens", "cache_creation_input_tokens"}:
         # Anthropic's own shape, whose input count leaves the cache out.
-        found["uncached_input_tokens"] = fields["input_tokens"]
+        found["uncached_input_tokens"] = fields.get("input_tokens")
     return [found.get(fact) if count is None else count for fact, count in zip(COUNT_FACTS, counts, strict=True)]
+
+
+def find_correction(source: str, requested: str, answered: str) -> Correction | None:
+    if source in keys.INPUT_WITHOUT_CACHE:
+        return _input_is_uncached
+    if source in keys.OUTPUT_WITHOUT_REASONING:
+        return _output_lacks_reasoning
+    if source in keys.ALWAYS_ADDS_REASONING and "/" in requested and not requested.startswith(_GOOGLE_RESOURCES):
+        return _reasoning_was_added_twice
+    if family(answered or requested).startswith(_REASONING_APART_FROM_OUTPUT):
+        return _rest_of_total_is_reasoning
+    return None
+
+
+def _input_is_uncached(counts: list[int | None]) -> None:
+    counts[_UNCACHED] = counts[_INPUT]
+
+
+def _output_lacks_reasoning(counts: list[int | None]) -> None:
+    output, reasoning = counts[_OUTPUT] or 0, counts[_REASONING] or 0
+    if counts[_TOTAL] is None and output >= 0 and reasoning > 0:
+        counts[_OUTPUT] = output + reasoning
+
+
+def _reasoning_was_added_twice(counts: list[int | None]) -> None:
+    output, reasoning = counts[_OUTPUT] or 0, counts[_REASONING] or 0
+    if counts[_TOTAL] is None and 0 < 2 * reasoning <= output:
+        counts[_OUTPUT] = output - reasoning
+
+
+def _rest_of_total_is_reasoning(counts: list[int | None]) -> None:
+    given, output, total = counts[_INPUT] or 0, counts[_OUTPUT] or 0, counts[_TOTAL] or 0
+    if counts[_REASONING] is None and given > 0 and output >= 0 and total > given + output:
+        counts[_REASONING] = total - given - output

@@ -1,5 +1,6 @@
 """Finds the tariff of a model: the operator's word first, then the list that genai-prices bundles."""
 
+import re
 from functools import lru_cache
 
 from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
@@ -23,7 +24,8 @@ class PriceBook:
                 return self._own.get(target.lower()) or _listed(target, provider, service_tier)
             if own := self._own.get(name):
                 return own
-        for name in filter(None, (answered, requested)):
+        # Bedrock's price depends on the profile in the request, which the answer leaves out.
+        for name in filter(None, (requested, answered) if names.is_bedrock_id(requested) else (answered, requested)):
             if tariff := self._own.get(names.family(name)) or _listed(name, provider, service_tier):
                 return tariff
         return None
@@ -31,6 +33,13 @@ class PriceBook:
     def unknown_aliases(self) -> list[str]:
         """The aliases whose target has no price."""
         return [name for name in self._settings.aliases if self.find(name, "", "") is None]
+
+
+@lru_cache(maxsize=256)
+def provider_at(server: str) -> str:
+    """The provider that a host name or URL belongs to, if the price list knows it."""
+    url = server if "://" in server else f"https://{server}"
+    return next((one.id for one in get_snapshot().providers if re.match(one.api_pattern, url)), "")
 
 
 def _own_tariff(name: str, price: OwnPrice) -> Tariff:

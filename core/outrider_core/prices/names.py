@@ -24,6 +24,8 @@ _PROVIDERS = {
 SELF_HOSTED = frozenset({"ollama", "ollama_chat", "vllm", "hosted_vllm", "llama_cpp", "llamacpp", "lm_studio"})
 
 _BEDROCK_ID = re.compile(r"(?:[a-z-]{2,6}\.)?(?:anthropic|amazon|meta|mistral|cohere|deepseek|openai|qwen|ai21)\.")
+# As LangChain and pydantic-ai spell it. A fine-tuned model starts with `ft:`, and Ollama's sizes follow a colon too.
+_PROVIDER_PREFIX = re.compile(r"^(openai|anthropic|azure|azure_openai|bedrock|google|groq|ollama)[a-z_-]*:")
 _CONTEXT_SIZE = re.compile(r"\[\w+\]$")
 _RELEASE = re.compile(r"(?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest))?(?:-v\d+(?::\d+)?)?$")
 
@@ -33,9 +35,17 @@ def provider_id(reported: str) -> str:
     return _PROVIDERS.get(word, word)
 
 
+def is_bedrock_id(name: str) -> bool:
+    return bool(_BEDROCK_ID.match(_undecorated(name).rpartition("/")[2]))
+
+
+def _undecorated(name: str) -> str:
+    return _PROVIDER_PREFIX.sub(r"\1/", _CONTEXT_SIZE.sub("", name.lower().strip()))
+
+
 def readings(name: str, provider: str) -> Iterator[tuple[str, str]]:
     """Each (provider, model) that a name may stand for, the most literal first. An empty provider is "any"."""
-    name = _CONTEXT_SIZE.sub("", name.lower().strip())
+    name = _undecorated(name)
     if name.startswith("arn:aws"):
         yield "aws", name
         return
@@ -58,6 +68,6 @@ def readings(name: str, provider: str) -> Iterator[tuple[str, str]]:
 
 def family(name: str) -> str:
     """What stays of a name without its route, region and release."""
-    bare = _CONTEXT_SIZE.sub("", name.lower()).rpartition("/")[2]
+    bare = _undecorated(name).rpartition("/")[2]
     prefix = _BEDROCK_ID.match(bare)
     return _RELEASE.sub("", bare[prefix.end() :] if prefix else bare, count=1)
