@@ -126,7 +126,6 @@ def test_a_langgraph_interrupt_waits_until_its_thread_resumes_or_is_stopped(side
     assert "error" not in sidecar.metrics.by("agent_invocations_total", "outcome")
 
 
-@pytest.mark.xfail(strict=True, reason="exception events are read only where a span shows a sign of failure")
 def test_an_interrupt_as_openinference_reports_it_waits_without_the_sdk_too(rig):
     graph = spans.span("approval", attrs={"openinference.span.kind": "CHAIN"})
     ask = spans.span("ask", graph, {"openinference.span.kind": "CHAIN"}, exception="langgraph.errors.GraphInterrupt")

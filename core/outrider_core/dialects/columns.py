@@ -27,7 +27,7 @@ class Columns:
         self.keys: list[bytes] = KEY_SEPARATOR.join(keys).split(_MARKER)[1:-1]
         # The encoded values of all the spans, with an empty one after each span's.
         self.values: list[Any] = values
-        self.has_events = bool(merged.events)
+        self.events = b"".join(merged.events[:])  # of all the spans, encoded
 
     def marked(self, field: str) -> list[bytes]:
         """The name, parent or encoded status of each span."""

@@ -11,7 +11,7 @@ from outrider_core.dialects import keys
 from outrider_core.dialects.classify import classify, model_in_name
 from outrider_core.dialects.columns import KEY_SEPARATOR, Columns
 from outrider_core.dialects.delegation import split_delegation
-from outrider_core.dialects.failures import TOOL_RESULT_IS_ERROR, read_failure, was_cut_short
+from outrider_core.dialects.failures import PAUSE_HINT, TOOL_RESULT_IS_ERROR, read_failure, was_cut_short
 from outrider_core.dialects.layout import ABSENT, Layout, Vocabulary
 from outrider_core.dialects.usage import COUNT_FACTS, Correction, fill_from_usage_object, find_correction, read_usage
 from outrider_core.dialects.values import COUNTS, NAMES, Memo, as_name, decode
@@ -101,7 +101,8 @@ class Reader:
         usual_layouts, named_layouts = self._layouts.setdefault(source, ({}, {}))
         keeps_content = self._settings.keeps_content(origin.service)
         columns = Columns(spans)
-        all_values, values_end, has_events = columns.values, 0, columns.has_events
+        all_values, values_end, has_events = columns.values, 0, bool(columns.events)
+        may_pause = PAUSE_HINT in columns.events
         rows = zip(
             spans,
             columns.keys,
@@ -163,7 +164,7 @@ class Reader:
             if keeps_content and (layout.has_content or has_events) and kind is not ORDINARY:
                 step.span = whole
                 with_content.append(step)
-            if unusual or status not in _STATUS_WITHOUT_ERROR:
+            if unusual or status not in _STATUS_WITHOUT_ERROR or (may_pause and PAUSE_HINT in whole):
                 _read_unusual(step, shape, layout, whole, keeps_content)
                 if kind is TOOL and (tool := split_delegation(step, arguments, result)):
                     traces.setdefault(trace_id, []).append(tool)

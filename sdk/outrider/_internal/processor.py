@@ -38,7 +38,6 @@ _AGENT_SCOPES = (
 )
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content")
 _USAGE_ATTRIBUTES = ("gen_ai.usage.", "llm.token_count.")
-_PAUSES = ("langgraph.errors.GraphInterrupt", "langgraph.errors.NodeInterrupt")
 _tracking = Contained("Tracking a span")
 
 # By instrumentation scope: adds what that instrumentor would tell only at the span's end.
@@ -64,9 +63,6 @@ class RunTracker(SpanProcessor):
         with _tracking:
             if stop := sdk.runs.stop_of(span.get_span_context().trace_id):
                 _end_in_stopped_run(span, stop)
-            elif pause := _unreported_pause(span):
-                with _unsealed(span) as values:
-                    values[attributes.ERROR_TYPE] = pause
 
     def on_end(self, span: ReadableSpan) -> None:
         with _tracking:
@@ -125,14 +121,6 @@ def _mark_stopped(span: Span) -> None:
             # A stream's opening counts would price the call as if they were all of it.
             for key in [key for key in values if key.startswith(_USAGE_ATTRIBUTES)]:
                 del values[key]
-
-
-def _unreported_pause(span: Span) -> str | None:
-    """An interrupt in a span whose status is OK. The sidecar reads events only where a span shows a sign of failure."""
-    for event in span.events:
-        if (raised := (event.attributes or {}).get("exception.type")) in _PAUSES:
-            return str(raised)
-    return None
 
 
 @contextmanager
