@@ -14,8 +14,8 @@ MAX_COUNT = 10**12
 # A count that is there but makes no sense, as opposed to one that is absent.
 UNREADABLE = -1
 
-# An encoded AnyValue, or text that came out of a JSON attribute. Empty bytes are an absent value.
-Raw = bytes | str
+# An encoded AnyValue. Empty bytes are an absent value.
+Raw = bytes
 
 
 class Memo(dict[K, V]):
@@ -35,7 +35,7 @@ class Memo(dict[K, V]):
 
 
 def decode(raw: Raw) -> Any:
-    return raw if isinstance(raw, str) else plain(AnyValue.FromString(raw))
+    return plain(AnyValue.FromString(raw))
 
 
 def encode(text: str) -> bytes:
@@ -50,7 +50,7 @@ def as_name(value: object) -> str:
 
 def _name(raw: Raw) -> str:
     # Every new session comes through here. A short string is its tag, its length and its text.
-    if type(raw) is bytes and 2 <= len(raw) < 130 and raw[0] == _STRING_TAG and raw[1] == len(raw) - 2:
+    if 2 <= len(raw) < 130 and raw[0] == _STRING_TAG and raw[1] == len(raw) - 2:
         return as_name(raw[2:].decode(errors="replace"))
     return as_name(decode(raw))
 
