@@ -41,6 +41,7 @@ def routes(store: Store, settings: CoreSettings, budgets: Budgets) -> APIRouter:
             _describe(summary, steps, settings, now) | {"budget": list(own_limits(summary, steps, now))}
             for summary, steps in found
         ]
+        rows.sort(key=lambda row: row["steps"], reverse=True)
         return rows, {grade: grades.get(grade, 0) for grade in Grade}
 
     def own_limits(summary: Summary, steps: list[Step], now: float) -> Iterator[Row]:
@@ -128,12 +129,16 @@ def _describe(summary: Summary, steps: list[Step], settings: CoreSettings, now: 
             "elapsed_seconds": _since(step.start, now) if step else elapsed,
         }
 
-    return describe_summary(summary) | {
-        "elapsed_seconds": elapsed,
-        "usd_per_minute": round(burnt * 60 / min(max(elapsed, 1), _BURN_SECONDS), 12),
-        "running": len(running),
-        "transactions": [row(card) for card in running[:_MOST_TRANSACTIONS]],
-    }
+    return (
+        describe_summary(summary)
+        | {
+            "steps": sum(len(card["steps"]) for card in cards),  # the open ones too
+            "elapsed_seconds": elapsed,
+            "usd_per_minute": round(burnt * 60 / min(max(elapsed, 1), _BURN_SECONDS), 12),
+            "running": len(running),
+            "transactions": [row(card) for card in running[:_MOST_TRANSACTIONS]],
+        }
+    )
 
 
 def _csv_rows(rows: list[Row]) -> Iterator[Row]:

@@ -12,6 +12,7 @@ from outrider_core.step import MODEL, NODE, WRAPPER, Kind, Step
 
 # Beyond these a drawing says nothing, and the list of steps serves better.
 MOST_NODES, _MOST_EDGES, _MOST_GRAPHS = 60, 240, 24
+_MOST_WRAPPERS = 2
 _ROUND_NUMBER = re.compile(r"(?<=^step) \d+$", re.IGNORECASE)
 _ASIDES = (Kind.THOUGHT, Kind.MESSAGE)
 
@@ -51,7 +52,8 @@ class Graphs:
     def _add(self, trail: tuple[str, ...], frame: Step | None, children: list[Step]) -> None:
         is_transaction = frame is None or frame.kind >= WRAPPER
         nodes, edges = _read_declaration(self._declared(frame) if frame and is_transaction else None)
-        members = [step for step in children if step.kind is NODE or step.name in nodes]
+        level = self._declared_level(children, nodes) if nodes else children
+        members = [step for step in level if step.kind is NODE or step.name in nodes]
         if not nodes and is_transaction:
             members = self._telling(members, children)
         if not members and not nodes:
@@ -68,6 +70,15 @@ class Graphs:
             graph.nodes[name] = None
             graph.edges.update(((source, name), None) for source in sources)
             self.places[step.id] = {"graph": graph.id, "node": name, "came_from": sources}
+
+    def _declared_level(self, children: list[Step], nodes: list[str]) -> list[Step]:
+        """A framework may put spans of its own between a workflow and the nodes that it declared."""
+        level = children
+        for _ in range(_MOST_WRAPPERS + 1):
+            if any(step.name in nodes for step in level):
+                return level
+            level = [inner for step in level for inner in self._children.get(step.id, ())]
+        return children
 
     def _telling(self, nodes: list[Step], children: list[Step]) -> list[Step]:
         """Without nodes, or with one that only counts the turns, the calls themselves make the graph."""

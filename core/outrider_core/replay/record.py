@@ -101,13 +101,20 @@ def _flattened(view: View) -> tuple[dict[bytes, Json], dict[bytes, Json]]:
     for span_id, card in list(cards.items()):
         if card["parent_id"] and (parent := bytes.fromhex(card["parent_id"])) not in cards:
             cards[parent] = placeholder(parent, known[span_id])
+    # Some instrumentors leave an agent's span empty, and hang its work beside it under its name.
+    empty = defaultdict(list)
+    for span_id, card in cards.items():
+        if card["kind"] == "agent" and not card["steps"]:
+            empty[card["parent_id"], card["agent_id"]].append(known[span_id])
     steps = {}
     for card in cards.values():
         for name in _TOTALS:
             card.pop(name, None)
         for step in card.pop("steps"):
-            step["card_id"] = card["id"]
-            steps[bytes.fromhex(step["id"])] = step
+            span_id = bytes.fromhex(step["id"])
+            beside = empty.get((card["id"], step["agent_id"]), ())
+            owners = (agent.id.hex() for agent in beside if agent.start <= known[span_id].start <= agent.end)
+            steps[span_id] = step | {"card_id": next(owners, card["id"])}
     return cards, steps
 
 

@@ -11,7 +11,7 @@ const box = (x, y, width, height) => `left:${x}px;top:${y}px;width:${width}px;he
 
 /** @type {(width: number, height: number, lines: Child, ...children: Child[]) => Child} */
 const canvas = (width, height, lines, ...children) =>
-  h("div.canvas", { style: `width:${width}px;height:${height}px` }, h("svg.lines", { width, height, "aria-hidden": true }, lines), children);
+  h("div.canvas", { style: `--width:${width}px;height:${height}px` }, h("svg.lines", { width, height, "aria-hidden": true }, lines), children);
 
 /** @type {(scene: Scene) => Child} */
 export function flowChart(scene) {
@@ -26,13 +26,15 @@ export function flowChart(scene) {
 
 /** @type {(scene: Scene, card: Card, x: number, y: number) => Child} */
 function transaction(scene, { item, status, start, end, totals, inside }, x, y) {
+  const delegates = inside.length - totals.steps;
   const faded = scene.matches && ![item, ...inside.map((one) => one.item)].some(({ id }) => scene.matches?.has(id));
   const props = { key: item.id, style: box(x, y, WIDTH, HEIGHT), title: item.name, "data-tone": status, class: faded && "faded" };
   return h("button.card", { ...props, "aria-pressed": item.id === scene.cardId, onclick: () => scene.select(item) },
     h("span.row", null, icon(item.kind), h("small.kind.grow", null, item.kind), badge(status, status === "unknown" ? "not seen" : status)),
     h("strong.clip", null, item.name),
     h("small.clip", null, plural(totals.steps, "step"), item.kind !== "missing" && ` · ${duration(((end ?? scene.now) - start) / 1000)}`),
-    h("small.clip", null, totals.calls > 0 && spent(totals.cost, totals.unpriced), totals.failed > 0 && h("span.trouble", null, ` ${totals.failed} failed`)));
+    h("small.clip", null, totals.calls > 0 ? spent(totals.cost, totals.unpriced) : delegates > 0 && `delegates to ${count(delegates)}`,
+      totals.failed > 0 && h("span.trouble", null, ` ${totals.failed} failed`)));
 }
 
 /** @type {(scene: Scene) => Child} */
@@ -59,9 +61,9 @@ function drawGraph({ moment, recording, stepId, select }, graph) {
     const troubled = runs.some((run) => run.status === "failed" || moment.troubled.has(run.item.id));
     const label = `${name}: ${status}, ${plural(runs.length, "run")}${troubled ? ", with a failure" : ""}`;
     return h("button.node", {
-      style: box(x - width / 2, y - height / 2, width, height), "data-tone": status, "aria-label": label, title: label,
+      style: box(x - width / 2, y - height / 2, width, height), "data-tone": status, title: label,
       "aria-pressed": chosen >= 0, disabled: !shown, onclick: () => select(runs[(chosen + 1) % runs.length].item),
-    }, h("span.clip.grow", null, name), troubled && h("span.trouble", null, "!"), runs.length > 1 && h("small", null, `×${count(runs.length)}`));
+    }, h("span.clip.grow", null, name.length > 18 ? name.replace(/^[A-Z]\w+\./, "…") : name), troubled && h("span.trouble", null, "!"), runs.length > 1 && h("small", null, `×${count(runs.length)}`), h("span.spoken", null, status));
   }));
 }
 

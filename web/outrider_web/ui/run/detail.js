@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { asText, count, dollars, duration, plural, shorten } from "../format.js";
 import { badge, cell, empty, figure, icon, searchBox, table } from "../widgets.js";
 import { evidence } from "./evidence.js";
-import { itemOf } from "./replay.js";
+import { entry, itemOf } from "./replay.js";
 
 const [WINDOW, DEEPEST] = [60, 6];
 
@@ -32,7 +32,7 @@ export function detailPane(context, seek) {
     const card = moment.cards.get(scene.cardId);
     if (!card) return empty("Nothing has started yet.");
     const own = card.item.kind === "missing" || moment.spans.get(card.item.id) !== card ? [] : [card];
-    const rows = matches ? [...moment.spans.values()].filter(({ item }) => matches.has(item.id)) : [...own, ...card.inside];
+    const rows = matches ? [...moment.spans.values()].filter(({ item }) => matches.has(item.id)) : [...own, ...asTree(card.inside)];
     const focus = rows.findIndex(({ item }) => item.id === scene.stepId);
     const target = focus >= 0 ? rows[focus] : !card.end && !matches && rows.at(-1);
     return [
@@ -63,6 +63,21 @@ export function detailPane(context, seek) {
   };
 }
 
+/** Each step follows its own parent, also where parallel nodes overlap in time. @type {(rows: Progress[]) => Progress[]} */
+function asTree(rows) {
+  /** @type {Map<string, Progress[]>} */
+  const below = new Map();
+  /** @type {Progress[]} */
+  const tops = [];
+  for (const row of rows) {
+    (below.get(row.item.parent_step_id ?? row.item.parent_id ?? "") ?? tops).push(row);
+    entry(below, row.item.id, () => []);
+  }
+  const [ordered, stack] = [/** @type {Progress[]} */ ([]), tops.reverse()];
+  for (let row; (row = stack.pop()); ordered.push(row)) stack.push(...(below.get(row.item.id) ?? []).reverse());
+  return ordered;
+}
+
 /** @type {(context: Context, scene: Scene, progress: Progress) => Child} */
 function step(context, scene, progress) {
   const { item, status, start, end } = progress;
@@ -85,7 +100,7 @@ function step(context, scene, progress) {
 function depthOf({ recording, cardId, matches }, { item }) {
   if (matches || item.id === cardId) return 0;
   let depth = 1;
-  for (let at = recording.steps.get(item.parent_step_id ?? item.parent_id ?? ""); at && depth < DEEPEST; depth++) at = recording.steps.get(at.parent_id ?? "");
+  for (let at = recording.steps.get(item.parent_step_id ?? item.parent_id ?? ""); at?.card_id === cardId && depth < DEEPEST; depth++) at = recording.steps.get(at.parent_id ?? "");
   return depth;
 }
 
