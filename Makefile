@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint protocol
 
 demo: $(VENV)/installed
-	$(BIN)/outrider demo
+	$(BIN)/outrider demo --data-dir .cache/demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n 4

@@ -6,7 +6,7 @@ from outrider_core import catalogue
 
 _WHERE = "{{ $labels.instance }}"
 _AGE = f"{{{{ {VALUE} | humanizeDuration }}}}"
-_LOSSES = (catalogue.FORWARD_REFUSED, catalogue.FORWARD_DROPPED, catalogue.JOURNAL_DAMAGED)
+_LOSSES = (catalogue.FORWARD_REFUSED, catalogue.FORWARD_DROPPED, catalogue.JOURNAL_DAMAGED, catalogue.FAULTS)
 
 
 def sidecar_rules(series: Series, settings: AlertSettings) -> list[Rule]:
@@ -50,7 +50,7 @@ def sidecar_rules(series: Series, settings: AlertSettings) -> list[Rule]:
             "OutriderDataLost",
             "\nor ".join(losses),
             "warning",
-            "Accepted data will never reach its destination.",
-            f"{_WHERE} gave up data in the last 15m: refused by the destination, dropped, or damaged on disk.",
+            "Accepted data will never be forwarded, or never be counted.",
+            f"{_WHERE} gave up data in the last 15m: refused by the destination, dropped, damaged, or lost to a fault.",
         ),
     ]

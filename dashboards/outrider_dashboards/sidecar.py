@@ -64,9 +64,10 @@ def sidecar(site: Site) -> Dashboard:
     add_row(
         dashboard,
         "Receiving",
-        _flow("Received", catalogue.RECEIVED),
-        _flow("Rejected items", catalogue.REJECTED),
-        _flow("Refused requests", catalogue.REFUSED),
+        _flow("Received", catalogue.RECEIVED).span(12),
+        _flow("Rejected items", catalogue.REJECTED).span(12),
+        _flow("Refused requests", catalogue.REFUSED).span(12),
+        _flow("Faults", catalogue.FAULTS).span(12),
     )
     add_row(
         dashboard,

@@ -7,7 +7,6 @@ import traceback
 
 from outrider_core import catalogue
 from outrider_receiver.metrics.health import Health
-from outrider_receiver.records import Signal
 
 log = logging.getLogger(__name__)
 
@@ -35,4 +34,4 @@ class Faults:
             log.error("a bug in Outrider cost %s; forwarding is not affected: %s", lost, describe_fault())
 
     def _count(self, faults: int) -> None:
-        self._health.add(catalogue.REJECTED, faults, Signal.TRACES, "fault")
+        self._health.add(catalogue.FAULTS, faults)

@@ -64,7 +64,7 @@ class Receiver:
             add(catalogue.REFUSED, 0, reason)
         for result in ("stopped", "repeated", "resolved", "unmatched", "ignored"):
             add(catalogue.ALERTS_RECEIVED, 0, result)
-        for metric in (catalogue.STORE_FAILURES, catalogue.FOLDED, catalogue.MISSED_VERDICTS):
+        for metric in (catalogue.FAULTS, catalogue.STORE_FAILURES, catalogue.FOLDED, catalogue.MISSED_VERDICTS):
             add(metric, 0)
 
     def _readings(self) -> Iterator[Reading]:

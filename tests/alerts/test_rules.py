@@ -152,6 +152,7 @@ CASES = {
     "OutriderDataLost": {
         "refused": ([own("outrider_forward_refused_items_total", STEP_UP, **TRACES)], [A]),
         "dropped": ([own("outrider_forward_dropped_bytes_total", STEP_UP, **TRACES)], [A]),
+        "faulted": ([own("outrider_faults_total", STEP_UP)], [A]),
         "damaged": ([own("outrider_journal_damaged_bytes_total", STEP_UP)], [A]),
         "failures that are tried again": ([own("outrider_forward_failures_total", STEP_UP, **TRACES)], []),
     },

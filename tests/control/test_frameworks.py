@@ -223,7 +223,6 @@ def test_a_framework_without_its_instrumentor_counts_by_its_requests(shared_side
     books.check()
 
 
-@pytest.mark.xfail(strict=True, reason="a root model span is taken for the twin of another trace's call")
 def test_two_overlapping_calls_of_an_instrumented_client_count_as_two(rig):
     for number, (start, end) in enumerate([(0, 10), (2, 5)]):
         instrumentors = spans.chat(at=(start, end))

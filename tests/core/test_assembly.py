@@ -355,3 +355,16 @@ def test_a_fault_in_one_trajectory_costs_no_other(rig, monkeypatch, method, root
     assert (rig.assembler.runs, rig.assembler.sealed, rig.assembler.active) == ({}, {}, {})
     rig.restart()
     assert (rig.metrics.outcomes, rig.assembler.runs) == ({("support", "success"): 2}, {})
+
+
+def test_a_graph_that_resumes_with_nothing_but_nodes_ends_the_wait(rig):
+    assert rig.send(interrupted("GraphInterrupt")).wait().only()["status"] == "waiting"
+    node = span("approve", attrs={"openinference.span.kind": "CHAIN", "session.id": "thread-1"}, at=(500, 501))
+    assert rig.send(request(node)).wait().only()["status"] == "completed"
+
+
+def test_a_missing_key_and_a_missing_value_do_not_shift_the_spans_between(rig):
+    first, between, last = chat(), chat(tokens=(7, 7)), chat()
+    first.attributes.add(key="no value")
+    last.attributes.add().value.string_value = "no key"
+    assert rig.send(request(first, between, last)).wait().metrics.tokens == (2007, 207)

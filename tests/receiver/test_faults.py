@@ -42,7 +42,7 @@ async def send(receiver, *spans):
 
 
 def faults(receiver):
-    return receiver.health.counters[catalogue.REJECTED, (Signal.TRACES, "fault")]
+    return receiver.health.counters[catalogue.FAULTS, ()]
 
 
 def fail(*_):

@@ -136,10 +136,11 @@ groups:
       sum by (job, instance) (increase(outrider_forward_refused_items_total[15m])) > 0
       or sum by (job, instance) (increase(outrider_forward_dropped_bytes_total[15m])) > 0
       or sum by (job, instance) (increase(outrider_journal_damaged_bytes_total[15m])) > 0
+      or sum by (job, instance) (increase(outrider_faults_total[15m])) > 0
     for: 0s
     labels:
       severity: warning
     annotations:
-      summary: Accepted data will never reach its destination.
-      description: '{{ $labels.instance }} gave up data in the last 15m: refused by the destination, dropped, or damaged on disk.'
+      summary: Accepted data will never be forwarded, or never be counted.
+      description: '{{ $labels.instance }} gave up data in the last 15m: refused by the destination, dropped, damaged, or lost to a fault.'
       runbook_url: docs/alerts.md#outriderdatalost

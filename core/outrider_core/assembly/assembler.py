@@ -92,6 +92,7 @@ class Assembler:
                     run = Run(trace_id, Marks(now))
                 if run is None:
                     self._strays.keep(trace_id, steps)
+                    self._resume(self._interrupts.follow_nodes(steps))
                 elif run.add(self._strays.take(trace_id) + steps, now):
                     self._announce(run)
                     if twins or trace_id in self._vouched or not self._seal(run, now):
@@ -165,7 +166,7 @@ class Assembler:
         lone, host = (
             self.runs.get(one) or self._reopen(one, stored, now) for one in (twin.lone_trace, twin.host_trace)
         )
-        if not lone or not host or lone.marks.absorbed or len(lone.trajectory.calls) != 1 or lone.trajectory.tools:
+        if not lone or not host or lone.marks.absorbed or not twin.holds(lone.trajectory, host.trajectory):
             return
         counted = lone.absorb()
         lone.due = now
@@ -271,10 +272,12 @@ class Assembler:
             self._count_active(run.active_as, -1)
             self._count_active(active_as, 1)
             run.active_as = active_as
-        resumed = self._interrupts.follow(run, summary)
-        if resumed in self.runs:
-            self.runs[resumed].marks.resumed = True
-            self.recheck(resumed)
+        self._resume(self._interrupts.follow(run, summary))
+
+    def _resume(self, trace_id: bytes) -> None:
+        if trace_id in self.runs:
+            self.runs[trace_id].marks.resumed = True
+            self.recheck(trace_id)
 
     def ended_sessions(self) -> set[SessionKey]:
         """The sessions that `conclude` needs looked up in the store."""

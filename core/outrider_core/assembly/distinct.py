@@ -111,21 +111,21 @@ class Distinct(msgspec.Struct, gc=False, eq=False):
             and neighbour.start <= step.end
             and step.start <= neighbour.end
             and (other := self.resolve(neighbour.id)) is not this
-            and self._sources_of(this).isdisjoint(self._sources_of(other))
+            and self.sources_of(this).isdisjoint(self.sources_of(other))
             and sameness.same_by_timing(this, other)
         ]
         insort(by_start, step, key=_start)
         if twins:
             self._merge(*sameness.by_duration(this, min(twins, key=lambda twin: sameness.distance(this, twin))))
 
-    def _sources_of(self, step: Step) -> frozenset[str]:
+    def sources_of(self, step: Step) -> frozenset[str]:
         return self._sources.get(step.id) or frozenset((step.source,))
 
     def _merge(self, outer: Step, inner: Step) -> None:
         combined = sameness.combine(outer, inner)
         kept, echo = (outer, inner) if combined.id == outer.id else (inner, outer)
         standing = self.standing[combined.kind]
-        self._sources[combined.id] = self._sources_of(outer) | self._sources_of(inner)
+        self._sources[combined.id] = self.sources_of(outer) | self.sources_of(inner)
         self.steps[combined.id] = standing[combined.id] = combined
         self.steps[echo.id] = replace(echo, kind=ECHO)
         del standing[echo.id]

@@ -2,6 +2,7 @@
 
 from outrider_core.assembly.run import Run
 from outrider_core.assembly.summary import SessionKey, Summary
+from outrider_core.step import NODE, Step
 from outrider_core.words import ACTIVE
 
 
@@ -21,3 +22,11 @@ class Interrupts:
         if interrupted:
             self._waiting[key] = run.id, summary.end_ns
         return earlier if earlier != run.id and summary.start_ns >= since else b""
+
+    def follow_nodes(self, steps: list[Step]) -> bytes:
+        """The same for a graph that goes on without a model or a tool, and so is no trajectory."""
+        for step in steps if self._waiting else ():
+            key = (step.session, *step.origin.scope)
+            if key in self._waiting and step.kind >= NODE and step.start >= self._waiting[key][1]:
+                return self._waiting.pop(key)[0]
+        return b""

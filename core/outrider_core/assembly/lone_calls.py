@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from outrider_core.assembly import sameness
+from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.step import MODEL, Step
 
 _GENERATION_CALLS = 10_000
@@ -19,6 +20,15 @@ class Twin:
     lone: Step
     host_trace: bytes
     host: Step
+
+    def holds(self, lone: Trajectory, host: Trajectory) -> bool:
+        """Whether the match stands, given all else that the two traces say about these calls."""
+        if len(lone.calls) != 1 or lone.tools or self.host.id not in host.steps:
+            return False
+        [one], other = lone.calls.values(), host.distinct.resolve(self.host.id)
+        if one.key and other.key and one.key != other.key:
+            return False
+        return one.key == other.key != b"" or lone.distinct.sources_of(one).isdisjoint(host.distinct.sources_of(other))
 
 
 class _Recent:

@@ -5,6 +5,7 @@ A marker between the spans shows where each one's optional and repeated fields e
 """
 
 import os
+from itertools import accumulate, repeat
 from typing import Any
 
 from outrider_core.wire import Span, SpanColumns
@@ -20,13 +21,14 @@ class Columns:
     def __init__(self, spans: list[bytes]) -> None:
         self._spans = spans
         self._merged = merged = SpanColumns.FromString(_BETWEEN_SPANS.join([b"", *spans, b""]))
-        keys, values = merged.attributes.keys[:], merged.attributes.values[1:]
-        if len(keys) != len(values) + 1:
-            keys, values = _pair_up(spans)
         # For each span, all its keys as one string: KEY_SEPARATOR before, between and after them.
-        self.keys: list[bytes] = KEY_SEPARATOR.join(keys).split(_MARKER)[1:-1]
+        self.keys = _by_span(merged.attributes.keys[:])
         # The encoded values of all the spans, with an empty one after each span's.
-        self.values: list[Any] = values
+        self.values: list[Any] = merged.attributes.values[1:]
+        ends = list(accumulate(map(bytes.count, self.keys, repeat(KEY_SEPARATOR)), initial=-1))
+        if ends[-1] != len(self.values) - 1 or any(map(self.values.__getitem__, ends[1:])):
+            keys, self.values = _pair_up(spans)
+            self.keys = _by_span(keys)
         self.events = b"".join(merged.events[:])  # of all the spans, encoded
 
     def marked(self, field: str) -> list[bytes]:
@@ -41,8 +43,12 @@ class Columns:
         return [getattr(Span.FromString(span), field) for span in self._spans] if found else [0] * len(self._spans)
 
 
+def _by_span(keys: list[bytes]) -> list[bytes]:
+    return KEY_SEPARATOR.join(keys).split(_MARKER)[1:-1]
+
+
 def _pair_up(spans: list[bytes]) -> tuple[list[bytes], list[bytes]]:
-    """The slow way, for when some key has no value."""
+    """The slow way, for when some key has no value, or some value no key."""
     keys, values = [_MARKER], []
     for span in spans:
         pairs = Span.FromString(span).attributes
