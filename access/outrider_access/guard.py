@@ -60,8 +60,8 @@ class Guard:
     def role_of_person(self, headers: Mapping[str, str]) -> Role:
         """The higher of the roles that the pages know."""
         self.require(Role.VIEWER, headers, None)
-        held = self._held_by_token(headers) or [self._held_by_cookie(headers)]
-        return Role.OPERATOR if Role.OPERATOR in held else Role.VIEWER
+        is_operator = Role.OPERATOR in self._held_by_token(headers) or self._held_by_cookie(headers) is Role.OPERATOR
+        return Role.OPERATOR if is_operator else Role.VIEWER
 
     def _held_by_token(self, headers: Mapping[str, str]) -> list[Role]:
         scheme, _, token = headers.get("authorization", "").partition(" ")

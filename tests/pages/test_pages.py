@@ -117,6 +117,21 @@ def test_markup_stays_text(page, visit, shared_sidecar):
     assert f"'{MARKUP[:5]}" in shared_sidecar.get("/api/trajectories", session_id=MARKUP, format="csv").text
 
 
+def test_a_stop_link_is_idle_for_a_viewer_and_names_who_cannot_be_reached(page, visit, shared_sidecar):
+    path = unfinished(shared_sidecar, "unreachable", 1, service="no-sdk-here")
+    visit(f"{path}/stop", "viewer")
+    shows(page.get_by_role("dialog"), "signed in as a viewer")
+    expect(button(page, "Stop run")).to_be_disabled()
+    page.keyboard.press("Escape")
+    button(page, "Sign out").click()
+    expect(button(page, "Sign in")).to_be_visible()
+    visit(f"{path}/stop")
+    page.get_by_label("Stop key").fill(shared_sidecar.secret("stop_key"))
+    assert shared_sidecar.get(f"/api/{path}").json()["stop"] is None
+    page.keyboard.press("Enter")
+    shows(page.locator(".notices"), "No SDK is connected", "(no-sdk-here)")
+
+
 def test_a_hold_is_placed_lifted_and_audited(page, visit):
     visit("holds")
     page.get_by_label("Name or id").fill("held-here")

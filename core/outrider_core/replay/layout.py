@@ -12,7 +12,7 @@ Edge = tuple[str, str]
 _Slot = str | tuple[Edge, int]
 
 NODE_WIDTH, NODE_HEIGHT = 148, 34
-_LAYER_GAP, _SLOT_GAP, _MARGIN = 28, 22, 8
+_LAYER_GAP, _SLOT_GAP, _MARGIN = 38, 22, 8
 _LOOP_ROOM = 40
 _SWEEPS = 4
 

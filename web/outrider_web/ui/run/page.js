@@ -52,13 +52,16 @@ export function runPage(context, id, asksToStop) {
   /** @returns {Scene} */
   function sceneNow() {
     const moment = momentAt(recording, player.cursor);
+    if (player.at === null && !feed.isActive) {
+      for (const one of [...moment.spans.values(), ...moment.cards.values()]) if (!one.end && one.status !== "unknown") one.status = "unfinished";
+    }
     const atWork = player.at === null && feed.isActive && [...moment.cards.values()].some((card) => !card.end);
     const latest = recording.events[player.cursor - 1]?.span_id ?? "";
     // A replay opens the step at its cursor, unless the reader has chosen one.
     const stepId = context.param("step") || (player.at !== null && !context.param("card") ? latest : "");
     const step = itemOf(recording, stepId);
     const cards = [...moment.cards.values()];
-    const first = cards.find((card) => card.totals.steps) ?? cards.at(0);
+    const first = cards.find((card) => card.totals.calls) ?? cards.find((card) => card.totals.steps) ?? cards.at(0);
     const cardId = [step?.card_id, step?.id, context.param("card"), first?.item.id].find((one) => one && moment.cards.has(one)) ?? "";
     return {
       recording, moment, cardId, stepId, matches: search(moment),

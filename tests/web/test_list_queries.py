@@ -1,0 +1,27 @@
+from contextlib import nullcontext
+
+import pytest
+
+from outrider_store.queries import Filter
+from tests.support.postgres import postgres
+from tests.support.spans import EPOCH_NS, agent, chat, request
+
+
+@pytest.mark.parametrize("database", [nullcontext, postgres], ids=["sqlite", "postgresql"])
+def test_the_lists_filters(new_rig, cleanup, database):
+    rig = new_rig(url=cleanup.enter_context(database()))
+    for name, calls, start in (("early", 1, 0), ("late", 5, 100)):
+        top = agent(name, at=(start, start + 9), error="no" if name == "late" else None)
+        inside = {"at": (start + 1, start + 2)}
+        spans = [top, agent(f"{name}-Helper", top, **inside), *(chat(top, **inside) for _ in range(calls))]
+        rig.send(request(*spans), tenant=name)
+    queries = rig.save().store.queries
+    found, grades = queries.busiest(Filter())
+    assert ([summary.name for summary, _ in found], grades) == (["late", "early"], {"light": 1, "middle": 1})
+    assert [summary.name for summary, _ in queries.busiest(Filter(text="y-helper"))[0]] == ["early"]
+    assert queries.scopes() == [("", "early"), ("", "late")]
+    rig.wait()
+    middle = EPOCH_NS + 50 * 10**9
+    for wanted in ({"scopes": (("", "late"), ("x", "early"))}, {"anomalous": True}, {"since_ns": middle}):
+        assert [one["name"] for one in rig.listed(**wanted)] == ["late"]
+    assert [one["name"] for one in rig.listed(until_ns=middle)] == ["early"]
