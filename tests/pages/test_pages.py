@@ -177,3 +177,23 @@ def test_every_case_of_the_corpus_draws(page, visit, sidecar):
         figures = page.locator(".run > .facts dd").all_inner_texts()[1:3]
         assert figures == [str(listed["llm_calls"]), f"{listed['input_tokens'] + listed['output_tokens']:,}"], case.name
         assert not {"undefined", "NaN", "[object"} & set(page.locator("main").inner_text().split()), case.name
+
+
+def test_odd_traces_draw_and_the_cursor_follows_the_mouse(page, visit, shared_sidecar):
+    first = agent("first")
+    second = agent("second", first)
+    first.parent_span_id = second.span_id
+    odd = ["[" * 900 + "]" * 900, "[" * 5000, '[{"role": {}, "parts": 5}, null, 1e999]', "[{'a': {1, 2}}]", b"\xff"]
+    calls = [chat(second, attrs={"gen_ai.input.messages": one, "gen_ai.output.messages": one}) for one in odd]
+    path = store(shared_sidecar, first, second, *calls, *(tool(second, arguments=one) for one in odd))
+    visit(path)
+    expect(page.locator(".card")).to_have_count(2)
+    for index in range(len(odd)):
+        for kind in ("model", "tool"):
+            shows(open_step(page, kind, index), "span ")
+    track = page.get_by_label("Replay cursor").bounding_box()
+    page.mouse.move(track["x"] + track["width"] - 8, track["y"] + track["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(track["x"], track["y"], steps=8)
+    shows(page.locator(".player"), "0 / 24 events")
+    expect(page.locator(".card")).to_have_count(0)
