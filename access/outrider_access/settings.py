@@ -1,6 +1,6 @@
 """Who may connect, and how."""
 
-from pydantic import BaseModel, ConfigDict, FilePath, HttpUrl, SecretStr
+from pydantic import BaseModel, ConfigDict, FilePath, SecretStr
 
 
 class TlsSettings(BaseModel):
@@ -21,4 +21,3 @@ class AccessSettings(BaseModel):
     stop_key: SecretStr | None = None
     ingest_open: bool = False
     tls: TlsSettings | None = None
-    grafana_url: HttpUrl | None = None  # where a signed-in person is sent to see a trace

@@ -1,9 +1,11 @@
 """Starts the sidecar's parts, and stops them in the order that loses nothing."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import ssl
 import sys
@@ -40,6 +42,7 @@ from outrider_web.app import create_app
 log = logging.getLogger("outrider")
 
 _DRAIN_SECONDS = 5
+_M_ARENA_MAX = -8
 _PRUNE_EVERY = 60
 
 # Runs beside the sidecar once that is ready, until it is cancelled.
@@ -73,7 +76,7 @@ class Sidecar:
             trajectories.routes(store, settings),
             streams.routes(store, settings),
             active.routes(store, settings, control.budgets),
-            pages.routes(guard, settings.grafana_url, settings.grafana.tempo_uid),
+            pages.routes(guard, settings.grafana.url, settings.grafana.tempo_uid),
             orders.routes(control, store),
             reports.routes(store, diagnosis.run),
         ]
@@ -160,6 +163,10 @@ def serve(configuration: Reloader, companion: Companion | None = None) -> None:
     os.umask(0o077)
     # Threads hand the GIL back this soon, so that a stop does not wait for a save.
     sys.setswitchinterval(0.0005)
+
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each thread that has once handled a large request keeps that much memory for itself.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
     async def main() -> None:
         try:

@@ -1,4 +1,5 @@
 public_url: http://localhost:4380
+grafana: {url: "http://localhost:3000"}
 forward: grpc://tempo:4317
 
 alerts:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import Field, HttpUrl, NonNegativeFloat, model_validator
 
 from outrider_core.settings import Section
 
@@ -23,6 +23,7 @@ class Levels(Section):
 
 
 class GrafanaSettings(Section):
+    url: HttpUrl | None = None  # for links from a trajectory to its trace
     folder: Annotated[str, Field(min_length=1)] = "Outrider"
     prometheus_uid: Uid = "prometheus"
     tempo_uid: Uid = "tempo"

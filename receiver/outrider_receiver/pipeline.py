@@ -35,7 +35,7 @@ T = TypeVar("T")
 _CURSOR = "assembly"
 _SAVE_EVERY, _SAVE_EVERY_WATCHED = 1.0, 0.1
 # Unsaved spans are held in memory, so past these a save comes early.
-_SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 40_000, 16 * 2**20, 5_000
+_SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 40_000, 12 * 2**20, 5_000
 _READ_SPANS, _READ_BYTES = 3_000, 2 * 2**20
 # When assembly is this far behind, senders wait a little for their answer.
 _BEHIND_BYTES, _LONGEST_PACING = 8 * 2**20, 0.5

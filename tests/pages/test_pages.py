@@ -69,7 +69,7 @@ def test_the_chart_folds_gaps_crowds_and_depth(page, visit, shared_sidecar):
 
 
 def test_replay_hides_the_future_and_survives_a_restart(page, visit, new_sidecar):
-    sidecar = new_sidecar(grafana_url="https://grafana.example.com/").start()
+    sidecar = new_sidecar(grafana={"url": "https://grafana.example.com/"}).start()
     root = agent(at=(0, 9))
     lookup = tool(root, "lookup", '{"id": 7}', {"gen_ai.tool.call.result": "found it"}, at=(3, 4))
     path = store(sidecar, root, chat(root, at=(1, 2)), lookup)
