@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -65,8 +66,9 @@ def measure_parsing(load: Load) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spans", type=int, default=1_000_000, help="of small spans; half as many with prompts")
+    parser.add_argument("--spans", type=int, default=600_000, help="of small spans; half as many with prompts")
     parser.add_argument("--per-request", type=int, default=512)
+    parser.add_argument("--rounds", type=int, default=3, help="the median rate and the highest peak are shown")
     parser.add_argument("--long", action="store_true", help="also run Outrider ten times as long")
     options = parser.parse_args()
     print(f"{'':44}{'spans/CPU-s':>12}{'peak MB':>9}{'/ synced':>10}{'/ unsynced':>12}")
@@ -74,9 +76,16 @@ def main() -> None:
         load, spans = Load(prompts, options.per_request, lengths), options.spans // (2 if prompts else 1)
         parsing, size = measure_parsing(load)
         print(f"{spans:,} spans of {size:,.0f} bytes, {load.totals.spans / load.totals.runs:.0f} to a run")
-        synced, unsynced = (measure_collector(load, spans, durable) for durable in (True, False))
-        rows = {"Collector, queue synced to disk": synced, "Collector, queue not synced": unsynced}
-        rows["Outrider"] = measure_outrider(load, spans)
+        # In turns, so that a slow minute of the machine falls on all three.
+        rounds = [
+            (measure_collector(load, spans, True), measure_collector(load, spans, False), measure_outrider(load, spans))
+            for _ in range(options.rounds)
+        ]
+        synced, unsynced, ours = (
+            (median(rate for rate, _ in results), max(peak for _, peak in results))
+            for results in zip(*rounds, strict=True)
+        )
+        rows = {"Collector, queue synced to disk": synced, "Collector, queue not synced": unsynced, "Outrider": ours}
         if options.long and lengths is MIXED:
             rows["Outrider, ten times as long"] = measure_outrider(load, 10 * spans)
         rows["protobuf parsing alone"] = parsing, math.nan
