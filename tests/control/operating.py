@@ -2,8 +2,9 @@
 
 import os
 import signal
+import sqlite3
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from tests.sdk import clients
@@ -98,3 +99,11 @@ class Hanging:
         self.model.release(self.request.tag)
         assert self.job.result(PATIENCE_SECONDS) == TEXT
         assert self.model.requests(self.request.tag) == [self.request]
+
+
+@contextmanager
+def store_locked(sidecar):
+    [path] = sidecar.data_dir.glob("*.db")
+    with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield

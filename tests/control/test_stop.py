@@ -1,15 +1,24 @@
 """Each result of a stop, from real processes."""
 
 import os
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 
 import pytest
 
 import outrider
-from tests.control.operating import Hanging, audited, connected, frozen, gate, order, steps_of, stop, traceparent_of
+from tests.control.operating import (
+    Hanging,
+    audited,
+    connected,
+    frozen,
+    gate,
+    order,
+    steps_of,
+    stop,
+    store_locked,
+    traceparent_of,
+)
 from tests.sdk import clients
 from tests.sdk.model_answers import TEXT
 from tests.sdk.model_server import new_tag, prompt
@@ -46,14 +55,6 @@ def linger(application, marker):
     """A run inside a tool that does not look up until the marker is gone."""
     job = application.start(start_and_linger, marker)
     return job, bytes.fromhex(eventually(marker.read_text))
-
-
-@contextmanager
-def store_locked(sidecar):
-    [path] = sidecar.data_dir.glob("*.db")
-    with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
-        yield
 
 
 def test_a_stop_cuts_the_call_spares_the_neighbour_and_is_no_error(sidecar, launch, model):
