@@ -13,13 +13,13 @@ from outrider_control.control import Control
 from outrider_control.limits import in_scope
 from outrider_core import catalogue
 from outrider_core.settings import Budget
+from outrider_core.words import DAY
 from outrider_receiver.receiver import Receiver
 from outrider_receiver.records import Signal
 from outrider_store.database import StoreError
 from outrider_store.queries import Filter
 from outrider_store.store import Store
 
-_DAY = 86_400
 _SCRAPE_SECONDS = 300
 _SAVE_SECONDS = 5
 
@@ -52,7 +52,7 @@ class Diagnosis:
         self._store = store
 
     async def run(self) -> list[Check]:
-        today = int(time.time() // _DAY)
+        today = int(time.time() // DAY)
         # So that spans which have just arrived are not taken for unrecognised ones.
         with suppress(TimeoutError):
             await asyncio.wait_for(self._control.ports.saved(), _SAVE_SECONDS)

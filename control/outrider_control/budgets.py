@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 
 from outrider_control.audit import Audit
 from outrider_control.holds import Holds, hold_id
-from outrider_control.ledger import DAY, WINDOWS, Account, Ledger, days_of_month, first_slot_of_hour
+from outrider_control.ledger import WINDOWS, Account, Ledger, days_of_month, first_slot_of_hour
 from outrider_control.limits import Breach, in_scope, uses
-from outrider_control.ports import Ports, Reading
+from outrider_control.ports import Ports
 from outrider_control.relay import Relay
 from outrider_control.tab import Tab
 from outrider_core import catalogue
 from outrider_core.assembly.changes import Changes
 from outrider_core.assembly.run import Run
 from outrider_core.assembly.unfinished import unfinished_services
+from outrider_core.catalogue import Reading
 from outrider_core.settings import AssumedPrice, Budget, CoreSettings
-from outrider_core.words import RUNNING
+from outrider_core.words import DAY, RUNNING
 from outrider_store.orders import Hold
 from outrider_store.spend import add_spend
 from outrider_store.store import Store

@@ -14,7 +14,7 @@ from outrider_control.audit import Audit
 from outrider_control.budgets import Budgets
 from outrider_control.holds import Holds, Kind, hold_id
 from outrider_control.limits import in_scope
-from outrider_control.ports import Ports, Reading
+from outrider_control.ports import Ports
 from outrider_control.relay import Relay
 from outrider_control.results import Answer, Result, store_away, worst
 from outrider_control.sdks import Sdk, Sdks
@@ -22,6 +22,7 @@ from outrider_control.stop_key import StopKey, TooManyTries
 from outrider_control.stops import Stops
 from outrider_core import catalogue
 from outrider_core.assembly.run import Run
+from outrider_core.catalogue import Reading
 from outrider_core.settings import CoreSettings
 from outrider_store.database import StoreError
 from outrider_store.orders import Hold

@@ -6,9 +6,9 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Literal
 
-from outrider_control.ports import Reading
 from outrider_control.storage import Backlog
 from outrider_core import catalogue
+from outrider_core.catalogue import Reading
 from outrider_core.words import Scope
 from outrider_store.orders import Hold, Orders
 

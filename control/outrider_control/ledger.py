@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from outrider_core.assembly.settled import NO_USAGE, Owner, Settled
 from outrider_core.settings import AssumedPrice
 from outrider_core.step import Step
+from outrider_core.words import DAY, DAY_ZERO
 from outrider_store.spend import SLOT_SECONDS
 
-DAY = 86_400
 WINDOWS = ("usd_per_hour", "usd_per_day", "usd_per_month")
 _SLOTS_AN_HOUR = 3_600 // SLOT_SECONDS
 _SLOTS_A_DAY = DAY // SLOT_SECONDS
 _SLOT_NS = SLOT_SECONDS * 10**9
-_EPOCH = date(1970, 1, 1)
 
 # Environment, tenant and agent.
 Account = tuple[str, str, str]
@@ -40,7 +39,7 @@ def days_of_month(now: float) -> tuple[int, int]:
     """Its first day and the first of the next, in UTC."""
     first = datetime.fromtimestamp(now, UTC).date().replace(day=1)
     following = first.replace(year=first.year + first.month // 12, month=first.month % 12 + 1)
-    return (first - _EPOCH).days, (following - _EPOCH).days
+    return (first - DAY_ZERO).days, (following - DAY_ZERO).days
 
 
 def charge_of(call: Step, assumed: AssumedPrice) -> float:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from outrider_core.catalogue import Metric
 
-Reading = tuple[Metric, tuple[str, ...], float]
-
 
 @dataclass(frozen=True)
 class Ports:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -21,6 +20,7 @@ from outrider_control.sdks import Sdk
 from outrider_control.stops import as_order
 from outrider_core import catalogue
 from outrider_core.dialects.values import as_name
+from outrider_core.words import parse_trajectory_id
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +69,8 @@ class ControlService:
         except Denied as denied:
             await self._control.audit.note_denial(context.peer(), "stop", request.trajectory_id[:32])
             await context.abort(denial_code(denied), str(denied))
-        if not re.fullmatch(r"[0-9a-fA-F]{1,32}", request.trajectory_id):
+        if (trace_id := parse_trajectory_id(request.trajectory_id)) is None:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "trajectory_id must be 32 hex digits")
-        trace_id = bytes.fromhex(request.trajectory_id.rjust(32, "0"))
         answer = await self._control.stop(trace_id, request.key, who, as_name(request.reason))
         return StopReply(result=answer.result, apps=answer.apps)
 

@@ -6,13 +6,13 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 from outrider._internal.protocol.control_pb2 import StopOrder
-from outrider_control.ports import Reading
 from outrider_control.results import Result
 from outrider_control.storage import Backlog
 from outrider_core import catalogue
 from outrider_core.assembly.run import Run
 from outrider_core.assembly.summary import Summary
 from outrider_core.assembly.unfinished import unfinished_services
+from outrider_core.catalogue import Reading
 from outrider_store.orders import PENDING, Orders, Stop
 
 # As many as an SDK remembers.

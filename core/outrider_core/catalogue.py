@@ -21,6 +21,10 @@ class Metric:
     buckets: tuple[float, ...] = ()
 
 
+Labels = tuple[str, ...]
+# A value of one series.
+Reading = tuple[Metric, Labels, float]
+
 CATALOGUE: dict[str, Metric] = {}
 
 

@@ -1,6 +1,12 @@
 """The product's words, as the API, the store and the metrics spell them."""
 
+import re
+from datetime import date
 from enum import StrEnum
+
+# Days are numbered in UTC, from this one.
+DAY_ZERO = date(1970, 1, 1)
+DAY = 86_400
 
 
 class Status(StrEnum):
@@ -43,3 +49,8 @@ class Anomaly(StrEnum):
 
 # Environment and tenant.
 Scope = tuple[str, str]
+
+
+def parse_trajectory_id(text: str) -> bytes | None:
+    """Tempo's search results leave out leading zeros."""
+    return bytes.fromhex(text.rjust(32, "0")) if re.fullmatch(r"[0-9a-fA-F]{1,32}", text) else None

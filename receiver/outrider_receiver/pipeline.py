@@ -13,14 +13,15 @@ from outrider_core.assembly.assembler import Assembler
 from outrider_core.assembly.baselines import Baselines
 from outrider_core.assembly.changes import Changes
 from outrider_core.assembly.summary_span import summary_requests
+from outrider_core.catalogue import Reading
 from outrider_core.dialects.reader import Reader
 from outrider_core.settings import CoreSettings
-from outrider_core.words import Grade
+from outrider_core.words import DAY, Grade
 from outrider_receiver import progress
 from outrider_receiver.faults import Faults
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.counters import Counters
-from outrider_receiver.metrics.health import Health, Reading
+from outrider_receiver.metrics.health import Health
 from outrider_receiver.metrics.tally import tally
 from outrider_receiver.pausing import in_slices, wait_for
 from outrider_receiver.reading import Traces, read_records
@@ -41,7 +42,6 @@ _READ_SPANS, _READ_BYTES = 3_000, 2 * 2**20
 _BEHIND_BYTES, _LONGEST_PACING = 8 * 2**20, 0.5
 _GATHER_SECONDS = 0.02
 _RELOAD_BASELINES_EVERY = 600
-_DAY = 86_400
 
 
 class Consumer(Protocol):
@@ -195,7 +195,7 @@ class Pipeline:
 
     async def _save(self) -> None:
         assembler, now = self.assembler, time.time()
-        self._saved_at, today = time.monotonic(), int(now // _DAY)
+        self._saved_at, today = time.monotonic(), int(now // DAY)
         if self._position == self._journal.end:
             self._clock.follow(now)
         if self._saved_at - self._baselines_at > _RELOAD_BASELINES_EVERY:

@@ -5,14 +5,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from outrider_core import catalogue
-from outrider_core.catalogue import Metric
+from outrider_core.catalogue import Labels, Metric, Reading
 from outrider_core.settings import CoreSettings
 from outrider_receiver.forward.forwarder import Forwarder
 from outrider_receiver.intake import Intake
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.counters import Counters
 from outrider_receiver.metrics.exposition import Exposition
-from outrider_receiver.metrics.health import Health, Labels, Reading
+from outrider_receiver.metrics.health import Health
 from outrider_receiver.otlp.refusals import Refusal
 from outrider_receiver.pipeline import Pipeline
 from outrider_receiver.records import Signal

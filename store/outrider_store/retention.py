@@ -3,13 +3,12 @@
 from sqlalchemy import delete, func, or_, select
 
 from outrider_core.assembly.baselines import WINDOW_DAYS
-from outrider_core.words import ACTIVE
+from outrider_core.words import ACTIVE, DAY
 from outrider_store.database import Database, with_keys
 from outrider_store.settings import StoreSettings
 from outrider_store.spend import SLOT_SECONDS
 from outrider_store.tables import audit, baselines, daily_spend, holds, recent_spend, sessions, stops, trajectories
 
-_DAY = 86_400
 _LEDGER_DAYS = 400
 # Each batch is a transaction of its own, so that saving never waits long.
 _BATCH = 1_000
@@ -18,13 +17,11 @@ _BATCH = 1_000
 def prune(database: Database, settings: StoreSettings, now: float) -> int:
     """Returns the size of what stays."""
     columns = trajectories.c
-    oldest = now - settings.max_days * _DAY
+    oldest = now - settings.max_days * DAY
     with database.reading() as connection:
         size = int(connection.scalar(select(func.sum(columns.bytes))) or 0)
     # An active trajectory is spared, unless days of silence show that its replica is gone.
-    idle = or_(
-        columns.status.not_in([str(status) for status in ACTIVE]), columns.saved_at < min(oldest, now - 2 * _DAY)
-    )
+    idle = or_(columns.status.not_in([str(status) for status in ACTIVE]), columns.saved_at < min(oldest, now - 2 * DAY))
     candidates = select(columns.number, columns.bytes, columns.saved_at).where(idle).order_by(columns.number)
     after = 0
     while True:
@@ -41,11 +38,11 @@ def prune(database: Database, settings: StoreSettings, now: float) -> int:
             break
         after = rows[-1][0]
     with database.writing() as connection:
-        connection.execute(delete(sessions).where(sessions.c.saved_at < max(oldest, now - _DAY / 4)))
-        connection.execute(delete(baselines).where(baselines.c.day <= now // _DAY - WINDOW_DAYS))
+        connection.execute(delete(sessions).where(sessions.c.saved_at < max(oldest, now - DAY / 4)))
+        connection.execute(delete(baselines).where(baselines.c.day <= now // DAY - WINDOW_DAYS))
         connection.execute(delete(stops).where(stops.c.ordered_at < oldest))
         connection.execute(delete(holds).where(holds.c.until < now))
-        connection.execute(delete(audit).where(audit.c.time < now - _LEDGER_DAYS * _DAY))
-        connection.execute(delete(daily_spend).where(daily_spend.c.day < now // _DAY - _LEDGER_DAYS))
+        connection.execute(delete(audit).where(audit.c.time < now - _LEDGER_DAYS * DAY))
+        connection.execute(delete(daily_spend).where(daily_spend.c.day < now // DAY - _LEDGER_DAYS))
         connection.execute(delete(recent_spend).where(recent_spend.c.slot < (now - 7_200) // SLOT_SECONDS))
     return size

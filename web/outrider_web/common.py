@@ -1,15 +1,14 @@
 """What every route needs: a role check, ids, and JSON replies."""
 
-import re
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import Depends, HTTPException, Query, Request, Response
 
 from outrider_access.guard import Role
+from outrider_core.words import parse_trajectory_id
 
 Text = Annotated[str | None, Query(max_length=512, pattern=r"^[^\x00]*$")]
-_HEX_ID = re.compile(r"[0-9a-fA-F]{1,32}")
 
 
 class Json(Response):
@@ -31,10 +30,9 @@ def unknown(trajectory_id: str) -> HTTPException:
 
 
 async def _trace_id(id: str) -> bytes:
-    if not _HEX_ID.fullmatch(id):
+    if (trace_id := parse_trajectory_id(id)) is None:
         raise unknown(id)
-    # Tempo's search results leave out leading zeros.
-    return bytes.fromhex(id.rjust(32, "0"))
+    return trace_id
 
 
 TraceId = Annotated[bytes, Depends(_trace_id)]

@@ -7,10 +7,10 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Response
 
 from outrider_access.guard import Role
+from outrider_core.words import DAY_ZERO
 from outrider_store.store import Store
 from outrider_web.common import Json, Text, needs
 
-_EPOCH = date(1970, 1, 1)
 _COLUMNS = {
     "day": "day",
     "agent": "agent_id",
@@ -39,7 +39,7 @@ def routes(store: Store, diagnose: Callable[[], Awaitable[list[Any]]]) -> APIRou
         if since and until and since > until:
             raise HTTPException(400, "since must not be after until")
         columns = list(dict.fromkeys(_COLUMNS[word] for word in words))
-        first, last = (since or _EPOCH) - _EPOCH, (until or datetime.now(UTC).date()) - _EPOCH
+        first, last = (since or DAY_ZERO) - DAY_ZERO, (until or datetime.now(UTC).date()) - DAY_ZERO
         rows = store.spend.report(
             columns, first.days, last.days, agent_id=agent_id, environment=environment, tenant=tenant
         )
@@ -48,7 +48,7 @@ def routes(store: Store, diagnose: Callable[[], Awaitable[list[Any]]]) -> APIRou
             unknown = row["unpriced_calls"] and round(row["cost_usd"], 12) == 0
             row["cost_usd"] = None if unknown else round(row["cost_usd"], 12) + 0.0
             if "day" in row:
-                row["day"] = (_EPOCH + timedelta(row["day"])).isoformat()
+                row["day"] = (DAY_ZERO + timedelta(row["day"])).isoformat()
         return Json({"rows": sorted(rows, key=lambda row: (row.get("day", ""), -(row["cost_usd"] or 0)))})
 
     @router.get("/doctor")

@@ -9,11 +9,12 @@ from pathlib import Path
 import msgspec
 
 from outrider_core import catalogue
+from outrider_core.catalogue import Reading
 from outrider_receiver.forward import transports
 from outrider_receiver.forward.courier import Courier
 from outrider_receiver.forward.lane import Lane
 from outrider_receiver.journal import Journal
-from outrider_receiver.metrics.health import Health, Reading
+from outrider_receiver.metrics.health import Health
 from outrider_receiver.records import SIGNAL_OF, Entry, Record, Signal
 from outrider_receiver.segments import write_atomically
 from outrider_receiver.settings import Destination, ReceiverSettings

@@ -5,8 +5,8 @@ from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from outrider_core import catalogue
-from outrider_core.catalogue import CATALOGUE, CLOSED_LABELS, MAX_LABEL_SETS, MAX_LABEL_VALUES, OTHER, Metric
-from outrider_receiver.metrics.health import Health, Labels
+from outrider_core.catalogue import CATALOGUE, CLOSED_LABELS, MAX_LABEL_SETS, MAX_LABEL_VALUES, OTHER, Labels, Metric
+from outrider_receiver.metrics.health import Health
 
 # A counter's one value; or a histogram's count for each bucket, then for the rest, then its sum.
 Values = tuple[float, ...]

@@ -15,9 +15,9 @@ from prometheus_client.exposition import choose_encoder, gzip_accepted
 from prometheus_client.registry import Collector
 from prometheus_client.samples import Exemplar
 
-from outrider_core.catalogue import CATALOGUE, Metric
+from outrider_core.catalogue import CATALOGUE, Labels, Metric
 from outrider_receiver.metrics.counters import Counters, Series
-from outrider_receiver.metrics.health import Health, Labels
+from outrider_receiver.metrics.health import Health
 from outrider_receiver.threads import in_thread
 
 _MOST_SCRAPERS = 1_000

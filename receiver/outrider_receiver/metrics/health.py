@@ -2,10 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from outrider_core.catalogue import Metric
-
-Labels = tuple[str, ...]
-Reading = tuple[Metric, Labels, float]
+from outrider_core.catalogue import Labels, Metric, Reading
 
 
 class Health:
