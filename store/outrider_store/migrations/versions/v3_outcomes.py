@@ -1,0 +1,8 @@
+"""The outcome log."""
+
+revision = "3"
+down_revision = "2"
+
+
+def upgrade() -> None:
+    pass
