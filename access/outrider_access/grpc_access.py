@@ -4,6 +4,7 @@ from typing import Any
 
 import grpc
 
+from outrider_access.certificates import Certificates
 from outrider_access.guard import Denied
 from outrider_access.listeners import Address
 from outrider_access.settings import TlsSettings
@@ -24,7 +25,20 @@ def new_server(address: Address, flag: str, tls: TlsSettings | None, options: di
     if tls is None:
         server.add_insecure_port(str(address))
     else:
-        client_ca = tls.client_ca_file.read_bytes() if tls.client_ca_file else None
-        pair = (tls.key_file.read_bytes(), tls.cert_file.read_bytes())
-        server.add_secure_port(str(address), grpc.ssl_server_credentials([pair], client_ca, client_ca is not None))
+        server.add_secure_port(str(address), _credentials(Certificates(tls, flag)))
     return server
+
+
+def _credentials(certificates: Certificates) -> grpc.ServerCredentials:
+    in_use = certificates.pems
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(in_use.key, in_use.chain)], in_use.client_ca)
+
+    def if_renewed() -> Any:
+        nonlocal in_use
+        certificates.renew()
+        before, in_use = in_use, certificates.pems
+        return None if before is in_use else configuration()
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), if_renewed, in_use.client_ca is not None)

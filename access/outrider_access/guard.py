@@ -1,13 +1,13 @@
 """Decides whether a request has the role that it needs. Every listener asks here."""
 
+import asyncio
 from collections.abc import Mapping
 from enum import StrEnum
-from hmac import compare_digest
 from pathlib import Path
 
+from outrider_access.keyring import POLL_SECONDS, Keyring
 from outrider_access.listeners import Address
 from outrider_access.passes import Passes
-from outrider_access.secrets import NAMES, kept_secret, make_secret
 from outrider_access.settings import AccessSettings
 
 # Any of these shows that a request on loopback began elsewhere: behind a proxy, or in a web page.
@@ -35,13 +35,10 @@ class Denied(Exception):
 
 class Guard:
     def __init__(self, settings: AccessSettings, data_dir: Path) -> None:
-        given = {name: secret.get_secret_value().strip() for name in NAMES if (secret := getattr(settings, name))}
-        self.secrets = {
-            name: given.get(name) or kept_secret(data_dir, name) or make_secret(data_dir, name) for name in NAMES
-        }
-        self.passes = Passes({role: self.secrets[f"{role}_token"] for role in _PEOPLE})
+        self.secrets = Keyring(settings, data_dir)
+        self.passes = Passes(lambda role: self.secrets.accepted(f"{role}_token") if role in _PEOPLE else ())
         self._open_everywhere = settings.ingest_open
-        self._open_on_loopback = not given.get("ingest_token")
+        self._open_on_loopback = not (settings.ingest_token and settings.ingest_token.get_secret_value().strip())
 
     def require(self, role: Role, headers: Mapping[str, str], listener: Address | None) -> None:
         """`headers` has its names in lower case."""
@@ -57,6 +54,12 @@ class Guard:
         if not any(role is one or role in _INCLUDES.get(one, ()) for one in held):
             raise Denied(f"this needs the {role} token, not the {held[0]} token", known_token=True)
 
+    async def keep_requiring(self, role: Role, headers: Mapping[str, str], listener: Address) -> None:
+        """For a stream that may outlive its token. Raises Denied once that has been withdrawn."""
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            self.require(role, headers, listener)
+
     def role_of_person(self, headers: Mapping[str, str]) -> Role:
         """The higher of the roles that the pages know."""
         self.require(Role.VIEWER, headers, None)
@@ -65,7 +68,9 @@ class Guard:
 
     def _held_by_token(self, headers: Mapping[str, str]) -> list[Role]:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        return [one for one in Role if scheme.lower() == "bearer" and self._matches(f"{one}_token", token.strip())]
+        if scheme.lower() != "bearer":
+            return []
+        return [one for one in Role if self.secrets.accepts(f"{one}_token", token.strip())]
 
     def _held_by_cookie(self, headers: Mapping[str, str]) -> Role | None:
         # A wrong token is refused whatever the cookie says. Other schemes belong to a proxy in front.
@@ -75,10 +80,7 @@ class Guard:
         return Role(role) if role else None
 
     def is_stop_key(self, key: str) -> bool:
-        return self._matches("stop_key", key)
-
-    def _matches(self, name: str, offered: str) -> bool:
-        return compare_digest(self.secrets[name].encode(), offered.encode(errors="replace"))
+        return self.secrets.accepts("stop_key", key)
 
     def _ingest_is_open(self, headers: Mapping[str, str], listener: Address) -> bool:
         if self._open_everywhere:

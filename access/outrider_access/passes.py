@@ -1,12 +1,12 @@
 """What a browser holds in place of a token: a role and a time, signed with that role's token.
 
-So replicas that share the tokens accept each other's passes, and changing a token signs its holders out.
+So replicas that share the tokens accept each other's passes, and withdrawing a token signs its holders out.
 """
 
 import hmac
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 
 from starlette.requests import cookie_parser
 
@@ -15,26 +15,28 @@ _PASS = re.compile(r"([a-z]+)\.([0-9]{1,12})\.[0-9a-f]{64}")
 
 
 class Passes:
-    def __init__(self, tokens: Mapping[str, str]) -> None:
-        self._tokens = tokens
+    def __init__(self, tokens_of: Callable[[str], Sequence[str]]) -> None:
+        self._tokens_of = tokens_of
         # Browsers do not keep cookies apart by port, and one host may run two sidecars.
-        self.cookie_name = "outrider_" + _sign("".join(tokens.values()), "cookie name")[:6]
+        self.cookie_name = "outrider_" + _sign("".join(tokens_of("operator")), "cookie name")[:6]
 
     def issue(self, role: str) -> str:
-        return self._signed(role, int(time.time()) + LIFETIME_SECONDS)
+        return _signed(self._tokens_of(role)[0], role, int(time.time()) + LIFETIME_SECONDS)
 
     def role_in(self, offered: str) -> str | None:
         match = _PASS.fullmatch(offered)
-        if not match or match[1] not in self._tokens or int(match[2]) <= time.time():
+        if not match or int(match[2]) <= time.time():
             return None
-        return match[1] if hmac.compare_digest(offered, self._signed(match[1], int(match[2]))) else None
+        genuine = (_signed(token, match[1], int(match[2])) for token in self._tokens_of(match[1]))
+        return match[1] if any(hmac.compare_digest(offered, one) for one in genuine) else None
 
     def role_in_cookies(self, header: str) -> str | None:
         return self.role_in(cookie_parser(header).get(self.cookie_name, ""))
 
-    def _signed(self, role: str, ends_at: int) -> str:
-        claim = f"{role}.{ends_at}"
-        return f"{claim}.{_sign(self._tokens[role], claim)}"
+
+def _signed(token: str, role: str, ends_at: int) -> str:
+    claim = f"{role}.{ends_at}"
+    return f"{claim}.{_sign(token, claim)}"
 
 
 def _sign(key: str, text: str) -> str:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
+from outrider_access.certificates import Certificates
 from outrider_access.listeners import Address
 from outrider_access.settings import TlsSettings
 
@@ -24,12 +25,9 @@ class HttpServer(uvicorn.Server):
             # Longer than the usual clients' idle time, so that they never send into a closing connection.
             timeout_keep_alive=120,
             timeout_graceful_shutdown=2,
-            ssl_certfile=tls.cert_file if tls else None,
-            ssl_keyfile=tls.key_file if tls else None,
-            ssl_ca_certs=str(tls.client_ca_file) if tls and tls.client_ca_file else None,
-            ssl_cert_reqs=ssl.CERT_REQUIRED if tls and tls.client_ca_file else ssl.CERT_NONE,
         )
         config.load()
+        config.ssl = _renewing(Certificates(tls, flag)) if tls else None
         super().__init__(config)
         self._socket = address.listen(flag)
 
@@ -39,3 +37,13 @@ class HttpServer(uvicorn.Server):
 
     async def run_until_told(self) -> None:
         await self.serve([self._socket])
+
+
+def _renewing(certificates: Certificates) -> ssl.SSLContext:
+    def use_latest(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        certificates.renew()
+        connection.context = certificates.context
+
+    # OpenSSL calls this at each handshake, whether or not the client names a server.
+    certificates.context.sni_callback = use_latest
+    return certificates.context

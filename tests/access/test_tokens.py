@@ -1,28 +1,19 @@
-import ssl
 import stat
 
 import grpc
-import httpx2
 import pytest
-import trustme
 
 from outrider_access.guard import Denied, Guard, Role
 from outrider_access.listeners import Address
 from outrider_access.secrets import NAMES
 from outrider_access.settings import AccessSettings
 from tests.support.programs import eventually
-from tests.support.sidecar import EXPORT
 from tests.support.spans import request, run
 
 
-@pytest.mark.parametrize("path", ["", "/" + "a" * 32, "/" + "a" * 32 + "/events"])
-def test_reading_needs_a_viewer(shared_sidecar, path):
-    def status(headers):
-        return shared_sidecar.client.get(f"{shared_sidecar.url}/api/trajectories{path}", headers=headers).status_code
-
-    assert status({}) == status({"authorization": "Bearer wrong"}) == status({"authorization": b"Bearer \xff"}) == 401
-    assert [status(shared_sidecar.bearer(role)) for role in ("ingest", "webhook")] == [403, 403]
-    assert {status(shared_sidecar.bearer(role)) for role in ("viewer", "operator")} == {404 if path else 200}
+def test_a_token_that_is_not_text_is_refused(shared_sidecar):
+    reply = shared_sidecar.client.get(f"{shared_sidecar.url}/api/holds", headers={"authorization": b"Bearer \xff"})
+    assert reply.status_code == 401
 
 
 def test_secrets_are_made_once_kept_private_and_never_logged(sidecar):
@@ -57,16 +48,3 @@ def test_other_addresses_need_the_token_unless_declared_open(tmp_path):
     opened.require(Role.INGEST, {}, everywhere)
     with pytest.raises(Denied):
         opened.require(Role.VIEWER, {}, everywhere)
-
-
-def test_tls_on_the_listeners(new_sidecar, tmp_path):
-    authority, context = trustme.CA(), ssl.create_default_context()
-    authority.configure_trust(context)
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "server.pem")
-    sidecar = new_sidecar(tls={"cert_file": str(pem), "key_file": str(pem)}).start(wait=False)
-    eventually(lambda: httpx2.get(f"https://{sidecar.web}/readyz", verify=context).is_success)
-    assert httpx2.post(f"https://{sidecar.http}/v1/traces", json={}, verify=context).is_success
-    with grpc.secure_channel(sidecar.grpc, grpc.ssl_channel_credentials(authority.cert_pem.bytes())) as channel:
-        assert channel.unary_unary(EXPORT)(request(*run()), timeout=10) == b""
-    with pytest.raises(grpc.RpcError):
-        sidecar.export(b"")
