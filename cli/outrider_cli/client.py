@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from urllib.request import Request, urlopen
 
 from outrider_access.listeners import Address
-from outrider_access.secrets import kept_secret
+from outrider_cli.credentials import find_secret, remedy, tls_context
 from outrider_cli.defaults import DEFAULT_WEB, default_data_dir
 from outrider_cli.errors import Problem
 
@@ -41,14 +41,7 @@ class Client:
         return cls(url or f"{'https' if settings.tls else 'http'}://{settings.web.local}", settings.data_dir, given)
 
     def secret(self, *names: str) -> str | None:
-        """The first that is set; failing that, the first that the sidecar made."""
-        for name in names:
-            if found := os.environ.get(f"OUTRIDER_{name.upper()}") or self.given.get(name):
-                return found.strip()
-        try:
-            return next(filter(None, (kept_secret(self.data_dir, name) for name in names)), None)
-        except OSError as error:
-            raise Problem(f"cannot read {error.filename}: {error.strerror}") from None
+        return find_secret(names, self.given, self.data_dir)
 
     def get(self, path: str, **query: object) -> Any:
         asked = urlencode({name: value for name, value in query.items() if value is not None})
@@ -65,7 +58,7 @@ class Client:
         try:
             request = Request(base + path, body, {"Content-Type": "application/json", "X-Outrider-User": _user()})
             request.add_unredirected_header("Authorization", f"Bearer {token}")
-            with urlopen(request, timeout=60) as reply:
+            with urlopen(request, timeout=60, context=tls_context(base)) as reply:
                 return json.load(reply)
         except HTTPError as error:
             if error.headers.get_content_type() != "application/json":
@@ -74,4 +67,4 @@ class Client:
             raise Problem(answer.get("error", f"{base} answered {error.code}")) from None
         except (OSError, ValueError) as error:
             cause = getattr(error, "reason", error)
-            raise Problem(f"cannot reach Outrider at {base}: {cause}. Is it running? Set --url.") from None
+            raise Problem(f"cannot reach Outrider at {base}: {cause}. {remedy(base, cause)}") from None

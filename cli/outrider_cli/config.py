@@ -16,6 +16,7 @@ from outrider_access.settings import AccessSettings
 from outrider_alerts.settings import AlertSettings
 from outrider_cli.defaults import DEFAULT_WEB, default_data_dir
 from outrider_cli.errors import Problem
+from outrider_cli.secret_files import file_variables, with_files_read
 from outrider_core.prices.book import PriceBook
 from outrider_core.settings import CoreSettings
 from outrider_dashboards.settings import GrafanaSettings
@@ -68,6 +69,7 @@ def load_settings(config: Path | None, **flags: object) -> Settings:
     for source in reversed(sources):
         if isinstance(source.values.get("forward"), str):
             source.values["forward"] = {"endpoint": source.values["forward"]}
+        source.values = with_files_read(source.values, Settings, f"{source.name}: ")
         merged = _overlay(merged, source.values)
     try:
         settings = Settings.model_validate(merged)
@@ -88,7 +90,7 @@ def _read_environment() -> dict[str, Any]:
     if url and not url.startswith("{"):
         reader.env_vars = {**reader.env_vars, "outrider_forward": "{}", "outrider_forward__endpoint": url}
     try:
-        return reader()
+        return reader() | file_variables(_PREFIX, Settings)
     except SettingsError as error:
         raise Problem(f"the environment: {error}: expected JSON") from None
 
@@ -101,7 +103,10 @@ def _read_file(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         # Not the error's own text, which quotes the line, and that may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Problem(f"{path}: line {line}: not valid YAML: {error.problem}{_unseen_cause(text)}") from None
+        cause = str(error.problem)
+        if " alias " in cause or " tag " in cause:  # which would be quoted, too
+            cause = "put a value that begins with * or ! in quotes"
+        raise Problem(f"{path}: line {line}: not valid YAML: {cause}{_unseen_cause(text)}") from None
     except yaml.YAMLError as error:
         raise Problem(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
     except (ValueError, LookupError, AttributeError):

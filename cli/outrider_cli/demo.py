@@ -6,6 +6,7 @@ import shlex
 import sys
 
 from outrider_access.guard import Role
+from outrider_cli.credentials import TLS_VARIABLES
 from outrider_cli.sidecar import Sidecar
 
 
@@ -14,11 +15,12 @@ async def run_sample_agents(sidecar: Sidecar) -> None:
     scheme = "https" if settings.tls else "http"
     # The user's own OpenTelemetry settings would send the samples elsewhere.
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "OUTRIDER_"))}
+    environment |= {name: os.environ[name] for name in TLS_VARIABLES if name in os.environ}
     environment |= {
         "OTEL_SERVICE_NAME": "outrider-demo",
         "OTEL_RESOURCE_ATTRIBUTES": "deployment.environment.name=demo",
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"{scheme}://{settings.otlp_grpc.local}",
-        "OUTRIDER_CONTROL": str(settings.control.local),
+        "OUTRIDER_CONTROL": f"{scheme}://{settings.control.local}",
         "OUTRIDER_INGEST_TOKEN": sidecar.guard.secrets["ingest_token"],
     }
     # It ends when its input does, so it cannot outlive a sidecar that is killed.

@@ -7,7 +7,6 @@ import logging
 import os
 import platform
 import signal
-import ssl
 import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -20,6 +19,7 @@ from filelock import FileLock, Timeout
 
 from outrider_access.guard import Guard
 from outrider_access.listeners import ListenError
+from outrider_access.secrets import UnusableSecret
 from outrider_cli.config import Settings
 from outrider_cli.diagnosis import Diagnosis
 from outrider_cli.errors import Problem
@@ -105,6 +105,7 @@ class Sidecar:
             reloading = self._configuration.run(self._reconfigure)
             periodic = (receiver.forwarder.run(), self.control.run(), reloading, self._prune(), _collect_garbage())
             chores = [tasks.create_task(work) for work in periodic]
+            chores.append(tasks.create_task(self.guard.secrets.follow_files()))
             listeners = [tasks.create_task(server.run_until_told()) for server in self._http]
             await asyncio.gather(self._otlp_grpc.start(), self._control_grpc.start())
             while not all(server.started for server in self._http):
@@ -171,10 +172,8 @@ def serve(configuration: Reloader, companion: Companion | None = None) -> None:
     async def main() -> None:
         try:
             sidecar = Sidecar(configuration)
-        except (ListenError, StoreError) as error:
+        except (ListenError, StoreError, UnusableSecret) as error:
             raise Problem(str(error)) from None
-        except ssl.SSLError as error:
-            raise Problem(f"tls: expected PEM files, with the key of that certificate: {error}") from None
         await sidecar.run(companion)
 
     with _locked(configuration.first.data_dir):

@@ -91,6 +91,7 @@ class ControlService:
         helpers = [
             asyncio.create_task(self._read(sdk, first, messages, spans)),
             asyncio.create_task(self._take_spans(sdk, spans)),
+            asyncio.create_task(self._guard.keep_requiring(Role.INGEST, headers, self._address)),
         ]
         for helper in helpers:
             helper.add_done_callback(partial(_end_if_failed, sdk))

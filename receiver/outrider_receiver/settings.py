@@ -12,6 +12,8 @@ _MIB = 2**20
 
 def _endpoint(url: str) -> str:
     parts = urlsplit(url)
+    if "@" in url:  # errors name the address, so it must hold no secret
+        raise ValueError("expected a URL without a user or a password: put those in `headers`, as Authorization")
     if parts.scheme not in ("grpc", "grpcs", "http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("expected a grpc://, grpcs://, http:// or https:// URL, such as grpc://tempo:4317")
     return url

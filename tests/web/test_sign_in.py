@@ -50,11 +50,11 @@ def test_a_cookie_never_grants_ingest(shared_sidecar):
 
 
 def test_a_pass_ends_and_cannot_be_altered(monkeypatch):
-    passes = Passes({"viewer": "one", "operator": "two"})
+    passes = Passes(lambda role: [f"the token of a {role}"])
     issued, later = passes.issue("viewer"), time.time() + LIFETIME_SECONDS + 1
     assert passes.role_in(issued) == "viewer"
     assert passes.role_in(issued.replace("viewer", "operator")) is None
-    assert Passes({"viewer": "changed"}).role_in(issued) is None
+    assert Passes(lambda role: ["changed"]).role_in(issued) is None
     monkeypatch.setattr(time, "time", lambda: later)
     assert passes.role_in(issued) is None
 
