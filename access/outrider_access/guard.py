@@ -76,7 +76,7 @@ class Guard:
         # A wrong token is refused whatever the cookie says. Other schemes belong to a proxy in front.
         if headers.get("authorization", "").lower().startswith("bearer"):
             return None
-        role = self.passes.role_in_cookies(headers.get("cookie", ""))
+        role = self.passes.role_in_cookies(headers)
         return Role(role) if role else None
 
     def is_stop_key(self, key: str) -> bool:

@@ -6,7 +6,7 @@ So replicas that share the tokens accept each other's passes, and withdrawing a 
 import hmac
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from starlette.requests import cookie_parser
 
@@ -17,8 +17,6 @@ _PASS = re.compile(r"([a-z]+)\.([0-9]{1,12})\.[0-9a-f]{64}")
 class Passes:
     def __init__(self, tokens_of: Callable[[str], Sequence[str]]) -> None:
         self._tokens_of = tokens_of
-        # Browsers do not keep cookies apart by port, and one host may run two sidecars.
-        self.cookie_name = "outrider_" + _sign("".join(tokens_of("operator")), "cookie name")[:6]
 
     def issue(self, role: str) -> str:
         return _signed(self._tokens_of(role)[0], role, int(time.time()) + LIFETIME_SECONDS)
@@ -30,8 +28,14 @@ class Passes:
         genuine = (_signed(token, match[1], int(match[2])) for token in self._tokens_of(match[1]))
         return match[1] if any(hmac.compare_digest(offered, one) for one in genuine) else None
 
-    def role_in_cookies(self, header: str) -> str | None:
-        return self.role_in(cookie_parser(header).get(self.cookie_name, ""))
+    def role_in_cookies(self, headers: Mapping[str, str]) -> str | None:
+        return self.role_in(cookie_parser(headers.get("cookie", "")).get(cookie_name(headers), ""))
+
+
+def cookie_name(headers: Mapping[str, str]) -> str:
+    """Browsers do not keep cookies apart by port, and one host may run two sidecars."""
+    port = re.search(r":([0-9]{1,5})$", headers.get("host", ""))
+    return f"outrider_{port[1]}" if port else "outrider"
 
 
 def _signed(token: str, role: str, ends_at: int) -> str:

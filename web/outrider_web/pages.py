@@ -9,7 +9,7 @@ from pydantic import HttpUrl
 from starlette.staticfiles import StaticFiles
 
 from outrider_access.guard import Denied, Guard
-from outrider_access.passes import LIFETIME_SECONDS
+from outrider_access.passes import LIFETIME_SECONDS, cookie_name
 from outrider_web.common import Json
 
 _UI = Path(__file__).with_name("ui")
@@ -33,7 +33,7 @@ def routes(guard: Guard, grafana_url: HttpUrl | None, tempo_uid: str) -> APIRout
         seen_as = (request.url.scheme, request.headers.get("x-forwarded-proto", ""), request.headers.get("origin", ""))
         # Without a path, the browser takes the folder of the address that it asked, sub-path included.
         options: dict[str, Any] = {"path": None, "secure": any(one.startswith("https") for one in seen_as)}
-        response.set_cookie(guard.passes.cookie_name, value, seconds, httponly=True, samesite="lax", **options)
+        response.set_cookie(cookie_name(request.headers), value, seconds, httponly=True, samesite="lax", **options)
         return response
 
     async def page(request: Request) -> Response:
