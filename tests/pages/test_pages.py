@@ -85,7 +85,7 @@ def test_replay_hides_the_future_and_survives_a_restart(page, visit, new_sidecar
     shows(page.locator(".evidence"), "found it")
     page.get_by_label("Search this run").fill("FOUND")
     shows(page.locator(".detail"), "1 match ")
-    link = page.get_by_role("link", name="Open in Grafana").get_attribute("href")
+    link = page.get_by_role("link", name="Open in Explore").get_attribute("href")
     assert link.startswith("https://grafana.example.com/explore?") and root.trace_id.hex() in link
 
 

@@ -1,4 +1,4 @@
-// The API client. A host gives it the address and whatever headers its requests need.
+// The API client. A host gives it the address, and its own `fetch` if requests need more.
 /** @import { Api, Query } from "./types.js" */
 
 export class ApiError extends Error {
@@ -17,12 +17,15 @@ export function withQuery(path, query) {
   return given.length ? `${path}?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : path;
 }
 
-/** @type {(root: string, headers?: Record<string, string>) => Api} */
-export function createApi(root, headers = {}) {
+/** @type {(url: string, init: RequestInit) => Promise<Response>} */
+const plainRequest = (url, init) => fetch(url, init).catch(lost);
+
+/** @type {(root: string, request?: typeof plainRequest) => Api} */
+export function createApi(root, request = plainRequest) {
   /** @type {(path: string, query: Query, init?: RequestInit) => Promise<Response>} */
   async function send(path, query, init = { signal: AbortSignal.timeout(30_000) }) {
-    const sent = { "content-type": "application/json", "x-outrider-page": "1", ...headers };
-    const reply = await fetch(root + withQuery(path, query), { ...init, headers: sent }).catch(lost);
+    const headers = { "content-type": "application/json", "x-outrider-page": "1" };
+    const reply = await request(root + withQuery(path, query), { ...init, headers });
     if (reply.ok) return reply;
     const { error } = await reply.json().catch(() => ({}));
     throw new ApiError(reply.status, error ?? (reply.status >= 500 ? LOST : `The request failed (${reply.status}).`));
@@ -47,6 +50,6 @@ export function createApi(root, headers = {}) {
 }
 
 /** @returns {never} */
-export function lost() {
+function lost() {
   throw new ApiError(0, LOST);
 }

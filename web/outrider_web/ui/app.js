@@ -8,7 +8,7 @@ import { historyPage } from "./lists/history.js";
 import { holdsPage } from "./lists/holds.js";
 import { runPage } from "./run/page.js";
 import { stopDialog } from "./stop-dialog.js";
-import { iconButton } from "./widgets.js";
+import { iconButton, linkTo } from "./widgets.js";
 
 /** @type {[path: string, title: string, open: (context: Context) => Page][]} */
 const LISTS = [
@@ -18,7 +18,7 @@ const LISTS = [
   ["holds", "Holds and audit", holdsPage],
 ];
 
-/** The host calls `placeChanged` after every navigation. @param {HTMLElement} element @param {Host} host */
+/** The host calls `placeChanged` after every navigation. @param {Element} element @param {Host} host */
 export function mount(element, host) {
   let [path, params, shown, scheduled, mounted] = ["", new URLSearchParams(), "", false, true];
   /** @type {Page | undefined} */
@@ -34,13 +34,8 @@ export function mount(element, host) {
     param: (name) => params.get(name) ?? "",
     setParams: (query) => host.navigate(withQuery(path, { ...Object.fromEntries(params), ...query }), true),
     link(to, query, props, ...children) {
-      const place = withQuery(to, { scopes: params.get("scopes"), ...query });
-      const onclick = (/** @type {MouseEvent} */ event) => {
-        if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-        event.preventDefault();
-        host.navigate(place, false);
-      };
-      return h("a", { href: host.href(place), onclick, ...props }, children);
+      const carried = ["scopes", ...(host.carried ?? [])].map((name) => [name, params.get(name)]);
+      return linkTo(host, withQuery(to, { ...Object.fromEntries(carried), ...query }), props, children);
     },
     redraw() {
       if (!scheduled) requestAnimationFrame(draw);
@@ -70,7 +65,7 @@ export function mount(element, host) {
     if (!mounted) return;
     const tabs = LISTS.map(([to, title]) => context.link(to, {}, { "aria-current": to === path && "page" }, title));
     render(element, h("div.outrider", null,
-      h("header.top", null, h("strong.brand", null, "Outrider"), h("nav", { "aria-label": "Pages" }, tabs), h("div.bar.end.grow", null, host.extras?.())),
+      h("header.top", null, host.brand && h("strong.brand", null, host.brand), h("nav", { "aria-label": "Pages" }, tabs), h("div.bar.end.grow", null, host.extras?.())),
       h("div.notices", { role: "status" }, notice &&
         h("p.notice", { "data-tone": notice.tone }, h("span.grow", null, notice.text), iconButton("close", "Dismiss", () => context.notify("", "")))),
       h("main", { key: shown }, page?.view()),

@@ -1,6 +1,13 @@
 const DOLLARS = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", maximumFractionDigits: 10 });
 const WHOLE = new Intl.NumberFormat("en-US");
-const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
+const datesIn = (/** @type {string | undefined} */ timeZone) =>
+  new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23", timeZone });
+let dates = datesIn(undefined);
+
+/** Without one, the browser's. @param {string | undefined} timeZone */
+export function setTimeZone(timeZone) {
+  dates = datesIn(timeZone);
+}
 
 /** In full: most calls cost less than a cent. @type {(cost: number | null | undefined) => string} */
 export const dollars = (cost) => (cost == null ? "unpriced" : DOLLARS.format(cost));
@@ -15,7 +22,7 @@ export const count = (number) => (number == null ? "?" : WHOLE.format(number));
 export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 
 /** @type {(time: string | number) => string} */
-export const date = (time) => DATE.format(new Date(time));
+export const date = (time) => dates.format(new Date(time));
 
 /** @type {(seconds: number) => string} */
 export function duration(seconds) {

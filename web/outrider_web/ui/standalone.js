@@ -1,8 +1,8 @@
 // The sidecar as the pages' host: sign-in, the browser's history, and the theme.
-/** @import { Trajectory } from "./types.js" */
-import { ApiError, createApi, withQuery } from "./api.js";
+import { ApiError, createApi } from "./api.js";
 import { mount } from "./app.js";
 import { h, render } from "./dom.js";
+import { exploreUrl } from "./explore.js";
 import { iconButton, onSubmit, problem } from "./widgets.js";
 
 const root = new URL("..", import.meta.url);
@@ -14,14 +14,6 @@ let app;
 function switchTheme() {
   const isDark = getComputedStyle(document.documentElement).colorScheme === "dark";
   localStorage.outriderTheme = document.documentElement.dataset.theme = isDark ? "light" : "dark";
-}
-
-/** @type {(grafana: {url: string, tempo_uid: string}, trajectory: Trajectory) => string} */
-function traceUrl({ url, tempo_uid: uid }, { id, started_at, duration_seconds }) {
-  const [start, margin] = [Date.parse(started_at), 3_600_000];
-  const range = { from: String(start - margin), to: String(start + Math.ceil(duration_seconds * 1000) + margin) };
-  const queries = [{ refId: "A", datasource: { type: "tempo", uid }, queryType: "traceql", query: id }];
-  return withQuery(`${url}/explore`, { schemaVersion: 1, panes: JSON.stringify({ trace: { datasource: uid, queries, range } }) });
 }
 
 async function start() {
@@ -36,14 +28,15 @@ async function start() {
   localStorage.outriderSignedIn = "1";
   app = mount(document.body, {
     api,
-    canOperate: role === "operator",
+    whyReadOnly: role === "operator" ? "" : "Only an operator may do this, and you are signed in as a viewer.",
+    brand: "Outrider",
     place: () => location.pathname.slice(root.pathname.length) + location.search,
     href: (place) => root + place,
     navigate(place, replace) {
       history[replace ? "replaceState" : "pushState"](null, "", root + place);
       app?.placeChanged();
     },
-    traceUrl: grafana ? (trajectory) => traceUrl(grafana, trajectory) : undefined,
+    traceUrl: grafana ? (trajectory) => exploreUrl(grafana.url, grafana.tempo_uid, trajectory) : undefined,
     signedOut: () => askForToken(EXPIRED),
     extras: () => [h("span.muted", null, role), iconButton("theme", "Switch theme", switchTheme), h("button.button", { onclick: signOut }, "Sign out")],
   });

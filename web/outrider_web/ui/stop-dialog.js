@@ -1,7 +1,7 @@
 /** @import { Child, Context, StopTarget } from "./types.js" */
 import { h } from "./dom.js";
 import { plural } from "./format.js";
-import { NO_RIGHT, fact, iconButton, onSubmit, problem } from "./widgets.js";
+import { fact, iconButton, onSubmit, problem } from "./widgets.js";
 
 /** @type {Record<string, [tone: string, text: string]>} */
 const RESULTS = {
@@ -22,7 +22,7 @@ export function stopDialog(context, target, closed) {
   let busy = false;
   /** @type {HTMLDialogElement | undefined} */
   let dialog;
-  const refusal = !context.host.canOperate ? NO_RIGHT : target.ended ? "This run has already ended." : "";
+  const refusal = context.host.whyReadOnly || (target.ended ? "This run has already ended." : "");
 
   const confirm = onSubmit(async ({ key, reason }) => {
     if (busy) return;

@@ -14,10 +14,16 @@ export interface Api {
 /** What the pages need of the program that shows them. A place is such as `trajectories?grade=heavy`. */
 export interface Host {
   api: Api;
-  canOperate: boolean;
+  /** Why this person may give no orders. Empty if they may. */
+  whyReadOnly: string;
+  brand?: string;
   place(): string;
   href(place: string): string;
   navigate(place: string, replace: boolean): void;
+  /** The host's own parameters, which every link keeps. */
+  carried?: string[];
+  /** A host with a time picker gives its range, and the picker. */
+  time?: { range(): { since: string; until: string }; picker: Child };
   traceUrl?(trajectory: Trajectory): string;
   signedOut?(): void;
   /** Shown at the end of the navigation bar. */
@@ -36,6 +42,7 @@ export interface Context {
   askToStop(target: StopTarget): void;
 }
 
+export interface Scope { environment: string; tenant: string }
 export interface Page { view(): Child; paramsChanged?(): void; close(): void }
 export interface StopTarget { id: string; name: string; targets: number; ended: boolean; closed?(): void }
 
@@ -58,6 +65,8 @@ export interface ActiveTrajectory extends Trajectory {
     cost_usd: number | null; elapsed_seconds: number;
   }[];
 }
+
+export interface Call { id: string; model: string; agent_id: string; elapsed_seconds: number; trajectory: Trajectory }
 
 /** A transaction's card, or a step inside one. */
 export interface Item {

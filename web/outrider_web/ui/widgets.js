@@ -1,4 +1,4 @@
-/** @import { Child, Context, Props, StopTarget, Trajectory, VNode } from "./types.js" */
+/** @import { Child, Context, Host, Props, StopTarget, Trajectory, VNode } from "./types.js" */
 import { h } from "./dom.js";
 
 /** @type {Record<string, string>} */
@@ -25,7 +25,6 @@ const ICONS = {
   message: "M2 3h12v8H7l-3 3v-3H2z",
   missing: "M5.5 6a2.5 2.5 0 1 1 2.5 2.5V10M8 13v.1",
 };
-export const NO_RIGHT = "Only an operator may do this, and you are signed in as a viewer.";
 
 /** @type {(name: string) => VNode} */
 export const icon = (name) => h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true, "data-icon": name }, h("path", { d: ICONS[name] }));
@@ -33,6 +32,16 @@ export const icon = (name) => h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden
 /** @type {(name: string, label: string, onclick: () => void, props?: Props) => VNode} */
 export const iconButton = (name, label, onclick, props) =>
   h("button.button.square", { type: "button", "aria-label": label, title: label, onclick, ...props }, icon(name));
+
+/** @type {(host: Pick<Host, "href" | "navigate">, place: string, props: Props, ...children: Child[]) => VNode} */
+export function linkTo(host, place, props, ...children) {
+  const onclick = (/** @type {MouseEvent} */ event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    host.navigate(place, false);
+  };
+  return h("a", { href: host.href(place), onclick, ...props }, children);
+}
 
 /** @type {(word: string, text?: string) => VNode} */
 export const badge = (word, text = word) => h("span.badge", { "data-tone": word }, text);
@@ -79,13 +88,15 @@ export const searchBox = (context, name, label) =>
 
 /** Stays focusable for a viewer, so that the reason can be read. @type {(context: Context, props: Props, ...children: Child[]) => VNode} */
 export const operatorButton = ({ host, notify }, props, ...children) =>
-  h("button.button", host.canOperate ? props : { ...props, type: "button", "aria-disabled": true, title: NO_RIGHT, onclick: () => notify("waiting", NO_RIGHT) }, children);
+  h("button.button", host.whyReadOnly
+    ? { ...props, type: "button", "aria-disabled": true, title: host.whyReadOnly, onclick: () => notify("waiting", host.whyReadOnly) }
+    : props, children);
 
 /** @type {(context: Context, target: StopTarget) => VNode} */
 export const stopButton = (context, target) =>
   operatorButton(context, { class: "danger", "aria-label": `Stop run ${target.name}`, onclick: () => context.askToStop(target) }, icon("stop"), "Stop run");
 
-/** @type {(context: Context, session: string | null) => Child} */
+/** @type {(context: Pick<Context, "link">, session: string | null) => Child} */
 export const sessionLink = (context, session) => session && context.link("history", { session_id: session }, {}, session);
 
 /** @type {(handle: (fields: Record<string, string>, form: HTMLFormElement) => void) => (event: SubmitEvent) => void} */

@@ -15,17 +15,22 @@ const CHOICES = {
 
 /** @type {(context: Context) => Page} */
 export function historyPage(context) {
+  const { time } = context.host;
+  // A session is shown whole, however long ago it began.
+  const showsPast = () => !context.param("session_id");
   function filter() {
     const hours = Number(context.param("hours"));
     const given = filterOf(context, "status", "grade", "anomalous", "session_id", "agent_id", "since", "until");
+    if (time) return showsPast() ? { ...given, ...time.range() } : given;
     return hours ? { ...given, since: new Date(Date.now() - hours * 3_600_000).toJSON() } : given;
   }
   return listPage(context, {
     title: () => (context.param("session_id") ? `Session ${context.param("session_id")}` : "History"),
+    showsPast,
     load: () => context.host.api.get("trajectories", { ...filter(), before: context.param("before"), limit: 100 }),
     tools: () => [
       searchBox(context, "q", "Search name, agent, user, session or id"),
-      Object.entries(CHOICES).map(([name, options]) =>
+      Object.entries(CHOICES).map(([name, options]) => !(time && name === "hours") &&
         select(`Filter by ${name}`, context.param(name), options, (value) => context.setParams({ [name]: value, before: "" }))),
       csvButton(context, "trajectories", filter()),
     ],
@@ -33,7 +38,7 @@ export function historyPage(context) {
       const sum = (/** @type {"cost_usd" | "unpriced_calls"} */ name) => rows.reduce((total, row) => total + (row[name] ?? 0), 0);
       return [
         panel(`${plural(rows.length, "trajectory", "trajectories")} shown · ${spent(sum("cost_usd"), sum("unpriced_calls"))}`,
-          rows.length ? historyTable(context, rows) : empty("No trajectory matches.")),
+          rows.length ? historyTable(context, rows) : empty(time && showsPast() ? "No trajectory in this time range matches." : "No trajectory matches.")),
         pager(context, { Newest: context.param("before") ? { before: "" } : null, Older: before ? { before } : null }),
       ];
     },

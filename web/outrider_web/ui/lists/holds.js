@@ -1,6 +1,7 @@
 /** @import { Context, Page } from "../types.js" */
 import { h } from "../dom.js";
 import { date } from "../format.js";
+import { chosenScopes, scopeKey, scopeName, scopeOf } from "../scopes.js";
 import { cell, empty, figure, onSubmit, operatorButton, panel, table } from "../widgets.js";
 import { listPage } from "./list-page.js";
 
@@ -9,11 +10,18 @@ const LENGTHS = [["3600", "For an hour"], ["86400", "For a day"], ["", "Until li
 
 /** @type {(context: Context) => Page} */
 export function holdsPage(context) {
-  const { api } = context.host;
+  const { api, time } = context.host;
   return listPage(context, {
     title: () => "Holds and audit log",
-    load: () => Promise.all([api.get("holds"), api.get("audit")]),
-    view([{ holds }, { entries }], reload) {
+    showsPast: () => true,
+    load: () => Promise.all([api.get("holds"), api.get("audit", time?.range())]),
+    view([{ holds: all }, { entries }], reload, scopes) {
+      const chosen = chosenScopes(context);
+      const holds = all.filter((/** @type {Row} */ hold) => !chosen.length ||
+        chosen.some(({ environment, tenant }) => (hold.environment ?? environment) === environment && (hold.tenant ?? tenant) === tenant));
+      // With scopes chosen, the form offers those first, so that work on staging does not hold production.
+      const [everywhere, named] = [h("option", { value: "" }, "In all scopes"), (chosen.length ? chosen : scopes).map((scope) =>
+        h("option", { value: scopeKey(scope) }, `In ${scopeName(scope)}`))];
       const order = (/** @type {string} */ path, /** @type {object} */ body) =>
         api.post(path, body).then(reload, (error) => context.notify("failed", context.explain(error)));
       const holdRow = (/** @type {Row} */ { agent, user, environment, tenant, reason, source, until }) =>
@@ -21,8 +29,8 @@ export function holdsPage(context) {
           cell(agent ? `agent ${agent}` : `user ${user}`), cell(environment ?? "all"), cell(tenant ?? "all"), cell(reason), cell(source),
           cell(until ? date(until) : "lifted by hand"),
           figure(operatorButton(context, { onclick: () => order("holds/lift", { agent, user, environment, tenant }) }, "Lift")));
-      const block = onSubmit(({ kind, subject, seconds, reason }, form) => {
-        if (context.host.canOperate) order("holds", { [kind]: subject, seconds: Number(seconds) || null, reason });
+      const block = onSubmit(({ kind, subject, scope, seconds, reason }, form) => {
+        if (!context.host.whyReadOnly) order("holds", { [kind]: subject, ...(scope && scopeOf(scope)), seconds: Number(seconds) || null, reason });
         form.reset();
       });
       const auditRow = (/** @type {Row} */ { time, who, action, target, reason, result }) =>
@@ -34,9 +42,11 @@ export function holdsPage(context) {
             h("select", { name: "kind", "aria-label": "What to hold" }, h("option", { value: "agent" }, "Agent"), h("option", { value: "user" }, "User")),
             h("input", { name: "subject", "aria-label": "Name or id", placeholder: "Name or id", required: true, maxlength: 256 }),
             h("input.grow", { name: "reason", "aria-label": "Reason", placeholder: "Reason", maxlength: 256 }),
+            (chosen.length > 0 || scopes.length > 1) &&
+              h("select", { key: `in ${context.param("scopes")}`, name: "scope", "aria-label": "Where to hold" }, chosen.length ? [named, everywhere] : [everywhere, named]),
             h("select", { name: "seconds", "aria-label": "For how long" }, LENGTHS.map(([value, text]) => h("option", { value }, text))),
             operatorButton(context, { class: "danger" }, "Hold"))),
-        panel("Audit log", entries.length ? table(["Time", "Who", "Action", "Target", "Reason", "Result"], h("tbody", null, entries.map(auditRow))) : empty("Nothing has been ordered yet.")),
+        panel("Audit log", entries.length ? table(["Time", "Who", "Action", "Target", "Reason", "Result"], h("tbody", null, entries.map(auditRow))) : empty(time ? "Nothing was ordered in this time range." : "Nothing has been ordered yet.")),
       ];
     },
   });

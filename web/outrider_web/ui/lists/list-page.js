@@ -1,20 +1,22 @@
 // What every list has: loading, a time control, a scope picker and CSV.
-/** @import { Child, Context, Page, Query } from "../types.js" */
+/** @import { Child, Context, Page, Query, Scope } from "../types.js" */
 import { h } from "../dom.js";
 import { date } from "../format.js";
+import { scopePicker } from "../scopes.js";
 import { TimeControl } from "../time-control.js";
 import { empty, icon, problem } from "../widgets.js";
 
 /**
+ * A list that `showsPast` gets the host's time picker, and asks for `host.time.range()` itself.
  * @template Data
  * @param {Context} context
- * @param {{title(): string, load(): Promise<Data>, tools?(): Child, view(data: Data, reload: () => void): Child}} list
+ * @param {{title(): string, load(): Promise<Data>, tools?(): Child, showsPast?(): boolean, view(data: Data, reload: () => void, scopes: Scope[]): Child}} list
  * @returns {Page}
  */
 export function listPage(context, list) {
   /** @type {Data | undefined} */
   let data;
-  /** @type {{environment: string, tenant: string}[]} */
+  /** @type {Scope[]} */
   let scopes = [];
   let [error, loadedAt, latest, typing] = ["", 0, 0, 0];
 
@@ -33,17 +35,17 @@ export function listPage(context, list) {
   const clock = new TimeControl(context, reload, false);
   reload();
   // A list works without its picker, and reports a lost connection itself.
-  if (list.tools) context.host.api.get("scopes").then((answer) => ((scopes = answer.scopes), context.redraw()), () => {});
+  context.host.api.get("scopes").then((answer) => ((scopes = answer.scopes), context.redraw()), () => {});
   return {
     view: () =>
       h("div.list", null,
         h("div.bar", null,
           h("h1", null, list.title()),
           h("span.muted.grow", null, loadedAt > 0 && `${clock.playing ? "Updated" : "Frozen at"} ${date(loadedAt)}`),
-          scopePicker(context, scopes), clock.view()),
+          scopePicker(context, scopes), list.showsPast?.() && context.host.time?.picker, clock.view()),
         list.tools && h("div.bar", null, list.tools()),
         problem(error),
-        data ? list.view(data, reload) : !error && empty("Loading…")),
+        data ? list.view(data, reload, scopes) : !error && empty("Loading…")),
     paramsChanged() {
       clock.sync();
       clearTimeout(typing);
@@ -55,20 +57,6 @@ export function listPage(context, list) {
       clearTimeout(typing);
     },
   };
-}
-
-/** @type {(context: Context, scopes: {environment: string, tenant: string}[]) => Child} */
-function scopePicker(context, scopes) {
-  const chosen = context.param("scopes").split(",").filter(Boolean);
-  const options = scopes.map(({ environment, tenant }) => {
-    const value = [environment, tenant].map(encodeURIComponent).join("/");
-    const checked = chosen.includes(value);
-    const next = checked ? chosen.filter((one) => one !== value) : [...chosen, value];
-    const onchange = () => context.setParams({ scopes: next.join(","), offset: "", before: "" });
-    return h("label.bar", null, h("input", { type: "checkbox", checked, onchange }), environment || "No environment", tenant && ` / ${tenant}`);
-  });
-  return (scopes.length > 1 || chosen.length > 0) &&
-    h("details.picker", null, h("summary.button", null, `Scopes: ${chosen.length || "all"}`), h("div.panel.stack", null, options));
 }
 
 /** @type {(context: Context, ...names: string[]) => Query} */

@@ -1,8 +1,11 @@
 // Keeps a recording up to date. Nothing else in the trajectory view reads from the API.
 /** @import { Context, Frame, Recording, RunEvent, Trajectory } from "../types.js" */
-import { ApiError, lost } from "../api.js";
+import { ApiError } from "../api.js";
 
-const RETRY_MS = 1500;
+const POLL_MS = 1500;
+// A stream's first frame is sent at once, so a longer silence means that a proxy holds it back.
+const FIRST_FRAME_MS = 4000;
+const STREAM_AGAIN_MS = 60_000;
 
 export class Feed {
   /** @type {Recording} */
@@ -14,6 +17,7 @@ export class Feed {
   heard = { there: 0, here: 0 };
   #version = 0;
   #seq = 0;
+  #pollsUntil = 0;
   #reading = new AbortController();
 
   /** @param {Context} context @param {string} id @param {() => void} changed */
@@ -27,7 +31,7 @@ export class Feed {
     return ["running", "waiting"].includes(this.trajectory?.status ?? "");
   }
 
-  /** Reads what is new, and goes on reading if `live`. Where streams do not get through, its retries poll. @param {boolean} live */
+  /** Reads what is new, and goes on reading if `live`. Where streams do not get through, it polls. @param {boolean} live */
   async read(live) {
     this.close();
     const { signal } = (this.#reading = new AbortController());
@@ -36,23 +40,40 @@ export class Feed {
     while (!signal.aborted) {
       try {
         if (!this.trajectory) take(await api.get(`${this.path}/frame`, { whole: "false" }));
-        if (!this.#version || !live || this.error) take(await api.get(`${this.path}/frame`, { after: this.#version }));
+        const polls = Date.now() < this.#pollsUntil;
+        if (!this.#version || !live || polls || this.error) take(await api.get(`${this.path}/frame`, { after: this.#version }));
         if (!live || !this.isActive) return;
-        await api.stream(`${this.path}/frames`, { after: this.#version }, signal, take);
-        return this.isActive ? lost() : undefined;
+        await (polls ? pause() : this.#stream(signal, take));
+        if (!this.isActive) return;
       } catch (error) {
         if (signal.aborted) return;
         const isFinal = error instanceof ApiError && error.status >= 400 && error.status < 500;
         this.error = this.context.explain(error) + (isFinal ? "" : " Trying again…");
         this.context.redraw();
         if (isFinal) return;
-        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+        await pause();
       }
     }
   }
 
   close() {
     this.#reading.abort();
+  }
+
+  /** However it ends, the poll that follows tells whether the sidecar is lost. @param {AbortSignal} signal @param {(frame: Frame) => void} take */
+  async #stream(signal, take) {
+    const silence = new AbortController();
+    const timer = setTimeout(() => silence.abort(), FIRST_FRAME_MS);
+    let rest = STREAM_AGAIN_MS;
+    await this.context.host.api.stream(`${this.path}/frames`, { after: this.#version }, AbortSignal.any([signal, silence.signal]), (frame) => {
+      clearTimeout(timer);
+      rest = POLL_MS;
+      take(frame);
+    }).catch((error) => {
+      if (!(error instanceof ApiError)) throw error;
+    });
+    clearTimeout(timer);
+    if (!signal.aborted) this.#pollsUntil = Date.now() + rest;
   }
 
   /** @param {Frame} frame */
@@ -72,6 +93,8 @@ export class Feed {
     this.changed();
   }
 }
+
+const pause = () => new Promise((resolve) => setTimeout(resolve, POLL_MS));
 
 /** @type {(one: RunEvent, other: RunEvent) => number} */
 const byTime = (one, other) => one.time - other.time || one.seq - other.seq;

@@ -23,7 +23,7 @@ export function facts(context, trajectory, { moment, now }) {
     trajectory.user_id && fact("User", trajectory.user_id),
     trajectory.session_id && fact("Session", sessionLink(context, trajectory.session_id)),
     scope && fact("Scope", scope),
-    fact("Trace", [h("code", null, trajectory.id), " ", traceUrl && h("a", { href: traceUrl, target: "_blank", rel: "noreferrer" }, "Open in Grafana")]));
+    fact("Trace", [h("code", null, trajectory.id), " ", traceUrl && h("a", { href: traceUrl, target: "_blank", rel: "noreferrer" }, "Open in Explore")]));
 }
 
 /** @type {(context: Context, trajectory: Trajectory, scene: Scene) => Child} */

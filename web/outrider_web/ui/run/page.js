@@ -27,7 +27,7 @@ export function runPage(context, id, asksToStop) {
     if (!feed.isActive) clock.close();
     if (asksToStop && feed.trajectory) {
       asksToStop = false;
-      context.askToStop({ ...target(feed.trajectory), closed: () => context.host.navigate(`trajectories/${id}`, true) });
+      context.askToStop({ ...target(feed.trajectory), closed: () => context.host.navigate(context.host.place().replace(/\/stop\b/, ""), true) });
     }
     context.redraw();
   }
