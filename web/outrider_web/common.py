@@ -1,11 +1,14 @@
 """What every route needs: a role check, ids, and JSON replies."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import Depends, HTTPException, Query, Request, Response
 
 from outrider_access.guard import Role
+from outrider_core.dialects.values import as_name
 from outrider_core.words import parse_trajectory_id
 
 Text = Annotated[str | None, Query(max_length=512, pattern=r"^[^\x00]*$")]
@@ -23,6 +26,22 @@ def needs(role: Role) -> Any:
         request.app.state.guard.require(role, request.headers, request.app.state.address)
 
     return Depends(check)
+
+
+class _GrafanaUser(msgspec.Struct, rename="pascal"):
+    login: str = ""
+
+
+def caller_name(headers: Mapping[str, str]) -> str:
+    """The caller's own word, so ask only once it has shown the operator token.
+
+    Grafana's plugin proxy overwrites both of its headers, and so they beat one that its user may have added.
+    """
+    login = headers.get("x-grafana-user", "").encode("latin-1").decode(errors="replace")
+    with suppress(msgspec.DecodeError, UnicodeError):
+        context = headers.get("x-grafana-context", "").encode("latin-1")
+        login = msgspec.json.decode(context, type=_GrafanaUser).login or login
+    return f"{as_name(login)} via Grafana" if login else as_name(headers.get("x-outrider-user")) or "operator"
 
 
 def unknown(trajectory_id: str) -> HTTPException:
