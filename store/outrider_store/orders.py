@@ -1,5 +1,6 @@
 """Stops, holds and the audit log."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
@@ -108,9 +109,12 @@ class Orders:
         with self._database.writing() as connection:
             with_rows(connection, statement, [list(_row(entry).values()) for entry in entries])
 
-    def audit(self, limit: int, target: str | None = None) -> list[AuditEntry]:
+    def audit(
+        self, limit: int, target: str | None = None, since: float = 0, until: float = math.inf
+    ) -> list[AuditEntry]:
         """Newest first."""
         query = select(*(audit.c[field.name] for field in fields(AuditEntry))).order_by(audit.c.number.desc())
+        query = query.where(audit.c.time.between(since, until))
         if target is not None:
             query = query.where(audit.c.target == target)
         with self._database.reading() as connection:

@@ -1,13 +1,14 @@
 """Stops, resumes, holds, the alert webhook and the gate."""
 
 import asyncio
+import math
 from dataclasses import asdict
 from typing import Annotated, Any, Self, TypeVar
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from outrider_access.guard import Denied, Role
 from outrider_control import gate
@@ -15,11 +16,10 @@ from outrider_control.alerts import Webhook
 from outrider_control.control import Control
 from outrider_control.holds import Kind
 from outrider_control.results import Answer
-from outrider_core.dialects.values import as_name
 from outrider_core.view import timestamp
 from outrider_store.orders import Hold
 from outrider_store.store import Store
-from outrider_web.common import Json, TraceId, needs
+from outrider_web.common import Json, TraceId, caller_name, needs
 
 Body = TypeVar("Body", bound=BaseModel)
 _LARGEST_BODY = 4 * 2**20
@@ -103,7 +103,7 @@ def routes(control: Control, store: Store) -> APIRouter:
                 await control.audit.note_denial(address, action, request.path_params.get("id", request.url.path))
                 raise
             # The token is shared, so the name is only the caller's word.
-            return f"{as_name(request.headers.get('x-outrider-user')) or 'operator'} at {address}"
+            return f"{caller_name(request.headers)} at {address}"
 
         return Depends(who)
 
@@ -138,9 +138,13 @@ def routes(control: Control, store: Store) -> APIRouter:
 
     @router.get("/audit", dependencies=[needs(Role.VIEWER)])
     async def audit(
-        limit: Annotated[int, Query(ge=1, le=10_000)] = 200, target: Annotated[Name | None, Query()] = None
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
+        target: Annotated[Name | None, Query()] = None,
+        since: AwareDatetime | None = None,
+        until: AwareDatetime | None = None,
     ) -> Response:
-        entries = await asyncio.to_thread(store.orders.audit, limit, target)
+        times = since.timestamp() if since else 0, until.timestamp() if until else math.inf
+        entries = await asyncio.to_thread(store.orders.audit, limit, target, *times)
         return Json({"entries": [asdict(entry) | {"time": timestamp(int(entry.time * 1e9))} for entry in entries]})
 
     @router.get("/sdks", dependencies=[needs(Role.VIEWER)])
