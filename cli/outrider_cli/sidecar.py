@@ -9,18 +9,17 @@ import platform
 import signal
 import sys
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from itertools import count
-from pathlib import Path
 
 import uvloop
-from filelock import FileLock, Timeout
 
 from outrider_access.guard import Guard
 from outrider_access.listeners import ListenError
 from outrider_access.secrets import UnusableSecret
 from outrider_cli.config import Settings
+from outrider_cli.data_directory import locked
 from outrider_cli.diagnosis import Diagnosis
 from outrider_cli.errors import Problem
 from outrider_cli.http_server import HttpServer
@@ -176,21 +175,5 @@ def serve(configuration: Reloader, companion: Companion | None = None) -> None:
             raise Problem(str(error)) from None
         await sidecar.run(companion)
 
-    with _locked(configuration.first.data_dir):
+    with locked(configuration.first.data_dir):
         uvloop.run(main())
-
-
-@contextmanager
-def _locked(data_dir: Path) -> Iterator[None]:
-    lock = FileLock(data_dir / "lock", blocking=False, mode=0o600)
-    try:
-        data_dir.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise Problem(f"the data directory {data_dir} is already in use by another Outrider") from None
-    except OSError as error:
-        raise Problem(f"cannot use the data directory {data_dir}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
