@@ -38,7 +38,7 @@ class Intake:
         self._health = health
         forwards_spans = forwarder.delivers(Signal.TRACES) and not settings.forward.only_own
         self._kinds = {
-            Signal.TRACES: Kind.TRACES if forwards_spans else Kind.KEPT,
+            Signal.TRACES: Kind.SAMPLED if pipeline.sampler else Kind.TRACES if forwards_spans else Kind.KEPT,
             Signal.LOGS: Kind.LOGS,
             Signal.METRICS: Kind.METRICS,
         }

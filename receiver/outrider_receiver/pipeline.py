@@ -26,6 +26,7 @@ from outrider_receiver.metrics.tally import tally
 from outrider_receiver.pausing import in_slices, wait_for
 from outrider_receiver.reading import Traces, read_records
 from outrider_receiver.records import ASSEMBLED, Kind, Record
+from outrider_receiver.sampling.sampler import Sampler
 from outrider_store.database import StoreError
 from outrider_store.store import TRAJECTORIES, Store
 from outrider_store.writer import Checkpoint, Joined, Writer
@@ -61,6 +62,7 @@ class Pipeline:
         vouched: Container[bytes] = (),
     ) -> None:
         self.consumers: list[Consumer] = []
+        self.sampler: Sampler | None = None
         self.counts: list[Reading] = []  # to add to the counters with the next save
         self.reader = Reader(settings)
         self.assembler = Assembler(settings, Baselines(), vouched)
@@ -95,6 +97,10 @@ class Pipeline:
         self._saved_at = self._baselines_at = -float("inf")
         journal.followers.append(self._note_written)
         health.gauges.append(self._readings)
+
+    @property
+    def position(self) -> int:
+        return self._position
 
     def _note_written(self, _: object) -> None:
         self._unread_since = self._unread_since or time.time()
@@ -184,7 +190,10 @@ class Pipeline:
             self._clock.follow(read_at)
         self._unread_since = None if position == self._journal.end else read_at
         traces: Traces = {}
-        await in_slices(read_records(self.reader, records, traces, self._on_fault))
+        if self.sampler:
+            traces = await self.sampler.reading.steps(records)
+        else:
+            await in_slices(read_records(self.reader, records, traces, self._on_fault))
         del records
         unknown = self.assembler.sort(traces)
         stored = await self._ask(self._writer.load, unknown) if unknown else {}
@@ -201,6 +210,8 @@ class Pipeline:
         if self._saved_at - self._baselines_at > _RELOAD_BASELINES_EVERY:
             assembler.baselines = await self._ask(lambda: Baselines(self._writer.samples(today)))
             self._baselines_at = self._saved_at
+        if self.sampler:
+            await self.sampler.review(self._position, self._is_open, now, self._ask)
         await in_slices(assembler.settle(self._clock.now, _SAVE_ENDINGS))
         wanted = assembler.ended_sessions()
         await in_slices(assembler.conclude(await self._ask(self._writer.sessions, wanted) if wanted else {}, today))
@@ -216,7 +227,12 @@ class Pipeline:
                     joined.append(write)
         if not (changes.marks or joined or self._counters.has_unsaved) and self._position == self._saved_position:
             return
-        if self._sends_summaries:
+        proposal = None
+        if self.sampler:
+            with self._at_worst_losing("one save's summary spans and sampling, whose traces are kept"):
+                proposal = await self.sampler.propose(changes, self._position, now, self._ask)
+                joined.append(proposal.write)
+        elif self._sends_summaries:
             with self._at_worst_losing("one save's summary spans"):
                 await self._send_summaries(changes, now)
         checkpoint = self._next_checkpoint(changes)
@@ -229,6 +245,11 @@ class Pipeline:
         self._advance()
         if changes.updates:
             self._store.announce(TRAJECTORIES)
+        if self.sampler and proposal:
+            await self.sampler.follow(proposal)
+
+    def _is_open(self, trace_id: bytes) -> bool:
+        return trace_id in self.assembler.runs or trace_id in self.assembler.sealed
 
     @contextmanager
     def _at_worst_losing(self, what: str) -> Iterator[None]:

@@ -16,6 +16,7 @@ from outrider_receiver.metrics.health import Health
 from outrider_receiver.otlp.refusals import Refusal
 from outrider_receiver.pipeline import Pipeline
 from outrider_receiver.records import Signal
+from outrider_receiver.sampling.sampler import Sampler
 from outrider_receiver.settings import ReceiverSettings
 from outrider_store.store import Store
 
@@ -36,10 +37,35 @@ class Receiver:
         self.forwarder = Forwarder(self.journal, settings, data_dir, self.health)
         sends_summaries = self.forwarder.delivers(Signal.TRACES)
         self.pipeline = Pipeline(self.journal, store, core, self.counters, self.health, sends_summaries, vouched)
+        samples = settings.sampling.enabled and sends_summaries and not settings.forward.only_own
+        self._sampler = None
+        if samples or (data_dir / "spool").exists():
+            self._sampler = Sampler(
+                settings.sampling,
+                data_dir / "spool",
+                self.journal,
+                store.database,
+                self.pipeline.reader,
+                self.counters,
+                self.health,
+                self.pipeline.position,
+            )
+            self.pipeline.sampler = self._sampler.enable() if samples else None
         self.intake = Intake(self.journal, self.forwarder, self.pipeline, settings, self.health)
         self._version = version("outrider")
         self.health.gauges.append(self._readings)
         self._start_at_zero()
+
+    async def sample(self) -> None:
+        """With sampling off, forwards what an earlier run left waiting."""
+        if sampler := self._sampler:
+            self._sampler = None
+            await (sampler.sorter.run() if self.pipeline.sampler else sampler.drain())
+
+    async def finish_sampling(self) -> None:
+        """After the pipeline's last save, while `sample` still runs."""
+        if self.pipeline.sampler:
+            await self.pipeline.sampler.leave()
 
     def count(self, metric: Metric, labels: Labels, amount: float) -> None:
         """For other packages. An `agent_` counter shows it with the next save."""

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ByteSize, Field, FilePath, SecretStr, model_validator
 
+from outrider_core.sampling.settings import SamplingSettings
 from outrider_core.settings import Section
 
 _MIB = 2**20
@@ -71,3 +72,4 @@ class ReceiverSettings(Section):
     max_request_size: Annotated[ByteSize, Field(ge=1024, le=1024 * _MIB)] = ByteSize(64 * _MIB)
     forward: ForwardSettings = ForwardSettings()
     journal: JournalSettings = JournalSettings()
+    sampling: SamplingSettings = SamplingSettings()

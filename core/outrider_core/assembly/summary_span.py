@@ -1,6 +1,6 @@
 """The span that tells Tempo how a trajectory ended, so that TraceQL can find runs by cost, grade or status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 from operator import attrgetter
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from outrider_core.assembly.endings import Ending
 from outrider_core.dialects.keys import SUMMARY_SPAN
 from outrider_core.dialects.values import Memo
+from outrider_core.sampling.verdicts import INCOMPLETE, Verdict
 from outrider_core.wire import Envelope, InstrumentationScope, Resource, Span, attribute
 
 _SCOPE = InstrumentationScope(name=b"outrider").SerializeToString()
@@ -25,6 +26,16 @@ def _encode_repeating(values: tuple[Any, ...]) -> bytes:
 
 
 _repeating = Memo(_encode_repeating, 2_000)
+
+
+def _encode_verdict(verdict: Verdict) -> bytes:
+    named: dict[str, str | bool] = {"reason": verdict.reason, "incomplete": verdict is INCOMPLETE}
+    attributes = [attribute(f"outrider.sampling.{key}", value) for key, value in named.items()]
+    encoded: bytes = Span(attributes=attributes).SerializeToString()
+    return encoded
+
+
+_VERDICTS = {verdict: _encode_verdict(verdict) for verdict in Verdict}
 
 
 class _Form:
@@ -60,13 +71,16 @@ class _Form:
         return encoded
 
 
-def summary_requests(endings: Iterable[Ending]) -> dict[str, tuple[bytes, int]]:
+def summary_requests(
+    endings: Iterable[Ending], verdicts: Mapping[bytes, Verdict] | None = None
+) -> dict[str, tuple[bytes, int]]:
     """For each tenant, an OTLP request and the number of spans in it."""
     form = _Form()
     spans: dict[str, dict[str, list[bytes]]] = {}
     for ending in endings:
         summary = ending.summary
-        spans.setdefault(summary.tenant, {}).setdefault(summary.environment, []).append(form.fill(ending))
+        span = form.fill(ending) + _VERDICTS[verdicts[summary.id]] if verdicts else form.fill(ending)
+        spans.setdefault(summary.tenant, {}).setdefault(summary.environment, []).append(span)
     return {tenant: (_request(its), sum(map(len, its.values()))) for tenant, its in spans.items()}
 
 

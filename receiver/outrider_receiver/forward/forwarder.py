@@ -15,7 +15,7 @@ from outrider_receiver.forward.courier import Courier
 from outrider_receiver.forward.lane import Lane
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.health import Health
-from outrider_receiver.records import SIGNAL_OF, Entry, Record, Signal
+from outrider_receiver.records import SIGNAL_OF, Entry, Kind, Record, Signal
 from outrider_receiver.segments import write_atomically
 from outrider_receiver.settings import Destination, ReceiverSettings
 from outrider_receiver.threads import in_thread
@@ -74,7 +74,7 @@ class Forwarder:
         return ""
 
     def has_had_its_share(self, record: Record) -> bool:
-        signal = SIGNAL_OF.get(record.kind)
+        signal = Signal.TRACES if record.kind is Kind.SAMPLED else SIGNAL_OF.get(record.kind)
         lane = self.lanes.get((signal, record.tenant)) if signal else None
         if lane is None or self._drops or not lane.problem or lane.backlog_bytes < _SHARE * self._journal.limit:
             return False

@@ -11,14 +11,17 @@ from outrider_receiver.metrics.health import Health
 # A counter's one value; or a histogram's count for each bucket, then for the rest, then its sum.
 Values = tuple[float, ...]
 Saved = tuple[str, Labels, Values]
+# A trace id, a value and a time.
+Exemplar = tuple[bytes, float, float]
+_MOST_WITHHELD = 5_000
 
 
 @dataclass(slots=True)
 class Series:
     values: Values
     born: int  # the number of the publication that first held it; 0 if it is older than this process
-    # By bucket, or under 0 for a counter: the latest trace id, value and time.
-    exemplars: dict[int, tuple[bytes, float, float]] = field(default_factory=dict)
+    # By bucket, or under 0 for a counter: the latest.
+    exemplars: dict[int, Exemplar] = field(default_factory=dict)
 
 
 class Counters:
@@ -30,6 +33,24 @@ class Counters:
         self._unsaved: dict[tuple[Metric, Labels], Series] = {}
         self._label_sets: dict[Metric, set[Labels]] = {}
         self._label_values: dict[str, set[str]] = {}
+        self._withheld: dict[bytes, list[tuple[Series, int, Exemplar]]] | None = None
+
+    def withhold_exemplars(self) -> None:
+        """From now on each waits for its trace's verdict, so that no graph links to a trace that was dropped."""
+        self._withheld = {}
+
+    def settle_exemplars(self, trace_id: bytes, kept: bool) -> None:
+        for series, bucket, exemplar in self._withheld.pop(trace_id, ()) if self._withheld else ():
+            if kept:
+                series.exemplars[bucket] = exemplar
+
+    def _offer(self, series: Series, bucket: int, exemplar: Exemplar) -> None:
+        if (withheld := self._withheld) is None:
+            series.exemplars[bucket] = exemplar
+            return
+        withheld.setdefault(exemplar[0], []).append((series, bucket, exemplar))
+        if len(withheld) > _MOST_WITHHELD:
+            del withheld[next(iter(withheld))]
 
     def restore(self, saved: Iterable[Saved]) -> None:
         for name, labels, values in saved:
@@ -37,13 +58,11 @@ class Counters:
             self._admit(metric, labels)
             self.published.setdefault(metric, {})[labels] = Series(values, 0)
 
-    def add(
-        self, metric: Metric, labels: Labels, amount: float, exemplar: tuple[bytes, float, float] | None = None
-    ) -> None:
+    def add(self, metric: Metric, labels: Labels, amount: float, exemplar: Exemplar | None = None) -> None:
         series = self._draft(metric, labels)
         series.values = (series.values[0] + amount,)
         if exemplar:
-            series.exemplars[0] = exemplar
+            self._offer(series, 0, exemplar)
 
     def observe(
         self,
@@ -66,7 +85,7 @@ class Counters:
             end = bisect_right(ordered, metric.buckets[bucket]) if bucket < len(metric.buckets) else len(ordered)
             values[bucket] += end - start
             largest = ordered[end - 1]
-            series.exemplars[bucket] = (trace_ids[int(tickets[observed.index(largest)])], largest, now)
+            self._offer(series, bucket, (trace_ids[int(tickets[observed.index(largest)])], largest, now))
             start = end
         values[-1] += sum(ordered[first:])
         series.values = tuple(values)
@@ -78,7 +97,9 @@ class Counters:
             if shown is None:
                 draft = Series((0,) * (len(metric.buckets) + 2 if metric.buckets else 1), self.publication + 1)
             else:
-                draft = Series(shown.values, shown.born, dict(shown.exemplars))
+                # A withheld exemplar may come many saves later, so then all drafts of a series share theirs.
+                exemplars = dict(shown.exemplars) if self._withheld is None else shown.exemplars
+                draft = Series(shown.values, shown.born, exemplars)
             self._unsaved[metric, labels] = draft
         return draft
 

@@ -1,0 +1,239 @@
+"""One replica's waiting spans and latest verdicts, in a database of its own. Every method blocks.
+
+It is apart from the store, so that spans are sorted while that is away. Each method is one transaction.
+"""
+
+import shutil
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from sqlalchemy import Connection
+
+from outrider_core.sampling.policy import Version
+from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict
+from outrider_receiver.sampling.pieces import Piece
+from outrider_store.database import Database, with_keys, with_rows
+from outrider_store.sampling import Ruling
+
+# Past these, a late span of agent work follows the store's verdict, and an ordinary one passes.
+_MOST_VERDICTS = 1_000_000
+# In a small spool they are fewer, and take about a quarter of it.
+_LIMIT_PER_VERDICT = 256
+_SCHEMA = """
+    PRAGMA auto_vacuum = INCREMENTAL; VACUUM; BEGIN;
+    CREATE TABLE progress (journal TEXT PRIMARY KEY, position INTEGER NOT NULL);
+    -- The traces that have something here. `due` is the verdict, once that keeps it.
+    CREATE TABLE held (
+        number INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, seen_at INTEGER NOT NULL, error_at INTEGER NOT NULL,
+        due INTEGER, versions BLOB NOT NULL, ending BLOB);
+    CREATE INDEX held_due ON held (number) WHERE due IS NOT NULL;
+    CREATE TABLE pieces (
+        number INTEGER PRIMARY KEY, trace INTEGER NOT NULL, tenant TEXT NOT NULL, spans INTEGER NOT NULL,
+        request BLOB NOT NULL);
+    CREATE INDEX pieces_trace ON pieces (trace);
+    CREATE TABLE verdicts (
+        number INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, verdict INTEGER NOT NULL, unreported INTEGER NOT NULL);
+    CREATE INDEX verdicts_unreported ON verdicts (number) WHERE unreported;
+    PRAGMA user_version = 1; COMMIT"""
+_HOLD = """
+    INSERT INTO held (id, seen_at, error_at, versions) VALUES {rows} ON CONFLICT (id) DO UPDATE SET
+        seen_at = excluded.seen_at, error_at = max(error_at, excluded.error_at), versions = excluded.versions
+    RETURNING id, number"""
+_HOLD_ENDINGS = """
+    INSERT INTO held (id, seen_at, error_at, versions, ending) VALUES {rows}
+    ON CONFLICT (id) DO UPDATE SET ending = excluded.ending"""
+_NOTE_VERDICTS = """
+    INSERT INTO verdicts (id, verdict, unreported) VALUES {rows} ON CONFLICT (id) DO UPDATE SET
+        verdict = min(verdict, excluded.verdict), unreported = max(unreported, excluded.unreported)"""
+_VERDICTS = "SELECT id, verdict FROM verdicts WHERE id IN ({rows})"
+_DUE_PIECES = """
+    SELECT pieces.number, due, id, tenant, spans, request FROM held CROSS JOIN pieces ON trace = held.number
+    WHERE due IS NOT NULL ORDER BY held.number"""
+_NO_ERROR = -1
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_versions = msgspec.msgpack.Decoder(set[Version]).decode
+_NO_VERSIONS = _encode(())
+
+
+class Held(msgspec.Struct, gc=False):
+    """`seen_at` and `error_at` are the journal positions of its latest span, and of its latest error."""
+
+    versions: set[Version]
+    seen_at: int = 0
+    error_at: int = _NO_ERROR
+
+
+@dataclass
+class Release:
+    """Some of what is kept and has not gone to the journal yet."""
+
+    pieces: dict[int, tuple[Verdict, Piece]] = field(default_factory=dict)
+    endings: list[tuple[Verdict, bytes]] = field(default_factory=list)
+    emptied: list[int] = field(default_factory=list)
+
+
+class Spool:
+    def __init__(self, directory: Path, journal: str, limit: int) -> None:
+        directory.mkdir(exist_ok=True)
+        self.limit = limit
+        self._directory = directory
+        self._journal = journal
+        self._database = Database(directory / "spool.db")
+        self.size = self.traces = 0
+        with self._database.reading() as connection:
+            if not connection.exec_driver_sql("PRAGMA user_version").scalar():
+                _script(connection, _SCHEMA)
+        self.tidy()
+
+    def position(self) -> int | None:
+        """How much of the journal has been sorted. None if this journal is new to the spool."""
+        with self._database.reading() as connection:
+            found = with_keys(connection, "SELECT position FROM progress WHERE journal IN ({rows})", [self._journal])
+        return found[0][0] if found else None
+
+    def look_up(self, trace_ids: Collection[bytes]) -> tuple[dict[bytes, Verdict], dict[bytes, set[Version]]]:
+        """The verdicts that are known, and the versions of the traces that are held."""
+        with self._database.reading() as connection:
+            versions = with_keys(connection, "SELECT id, versions FROM held WHERE id IN ({rows})", trace_ids)
+            return _verdicts(connection, trace_ids), {trace_id: _decode_versions(its) for trace_id, its in versions}
+
+    def hold(
+        self, traces: Mapping[bytes, Held], pieces: Sequence[Piece], kept: Mapping[bytes, Verdict], position: int
+    ) -> None:
+        """Takes in the journal up to `position`. `kept` are verdicts that the store has yet to be told."""
+        with self._database.writing() as connection:
+            rows = [(trace_id, one.seen_at, one.error_at, _encode(one.versions)) for trace_id, one in traces.items()]
+            numbers = dict(with_rows(connection, _HOLD, rows))
+            with_rows(
+                connection,
+                "INSERT INTO pieces (trace, tenant, spans, request) VALUES {rows}",
+                [(numbers[piece.trace_id], piece.tenant, piece.spans, piece.request) for piece in pieces],
+            )
+            _settle(connection, kept, unreported=kept)
+            with_rows(connection, "REPLACE INTO progress VALUES {rows}", [(self._journal, position)])
+            self._measure(connection)
+
+    def hold_endings(self, endings: Mapping[bytes, bytes]) -> None:
+        rows = [(trace_id, 0, _NO_ERROR, _NO_VERSIONS, ending) for trace_id, ending in endings.items()]
+        with self._database.writing() as connection:
+            with_rows(connection, _HOLD_ENDINGS, rows)
+
+    def apply(self, rulings: Mapping[bytes, Ruling], orphans: Iterable[bytes] = ()) -> tuple[int, int]:
+        """Follows verdicts that the store has committed, and keeps orphans. Returns the spans and bytes dropped."""
+        with self._database.writing() as connection:
+            known = _verdicts(connection, rulings)
+            verdicts = {
+                trace_id: min(ruling.verdict, known.get(trace_id, WAITING)) for trace_id, ruling in rulings.items()
+            }
+            own = dict.fromkeys(orphans, Verdict.UNSAMPLED)
+            query = "SELECT id, number, error_at FROM held WHERE id IN ({rows})"
+            doomed = []
+            for trace_id, number, error_at in with_keys(connection, query, _having(verdicts, DROPPED)):
+                ruling = rulings[trace_id]
+                if error_at >= (ruling.position if ruling.writer == self._journal else 0):
+                    own[trace_id] = INCOMPLETE  # the verdict did not know of this error
+                else:
+                    doomed.append(number)
+            _settle(connection, verdicts | own, unreported=own)
+            sizes = with_keys(
+                connection, "SELECT total(spans), total(length(request)) FROM pieces WHERE trace IN ({rows})", doomed
+            )
+            with_keys(connection, "DELETE FROM pieces WHERE trace IN ({rows})", doomed)
+            with_keys(connection, "DELETE FROM held WHERE number IN ({rows})", doomed)
+            self._measure(connection)
+        return int(sum(spans for spans, _ in sizes)), int(sum(size for _, size in sizes))
+
+    def keep_oldest(self, verdict: Verdict, most: int) -> bool:
+        """Of the traces that wait. Returns whether there was any."""
+        with self._database.writing() as connection:
+            query = f"SELECT id FROM held WHERE due IS NULL ORDER BY number LIMIT {most}"
+            kept = dict.fromkeys(connection.exec_driver_sql(query).scalars(), verdict)
+            _settle(connection, kept | _verdicts(connection, kept, only_keeping=True), unreported=kept)
+        return bool(kept)
+
+    def waiting(self, after: int, most: int) -> list[tuple[int, bytes, int]]:
+        """The number, the id and `seen_at` of some traces."""
+        query = f"SELECT number, id, seen_at FROM held WHERE number > {after} AND due IS NULL ORDER BY 1 LIMIT {most}"
+        with self._database.reading() as connection:
+            return [(row[0], row[1], row[2]) for row in connection.exec_driver_sql(query)]
+
+    def due(self, most_bytes: int, most_traces: int) -> Release:
+        release, size = Release(), 0
+        with self._database.reading() as connection:
+            with connection.exec_driver_sql(_DUE_PIECES) as rows:
+                for number, verdict, *piece in rows:
+                    release.pieces[number] = Verdict(verdict), Piece(*piece)
+                    size += len(piece[-1])
+                    if size >= most_bytes:
+                        break
+            query = f"SELECT number, due, ending FROM held WHERE due IS NOT NULL ORDER BY 1 LIMIT {most_traces}"
+            traces = {row[0]: row for row in connection.exec_driver_sql(query)}
+            for trace, number in with_keys(
+                connection, "SELECT trace, number FROM pieces WHERE trace IN ({rows})", traces
+            ):
+                if number not in release.pieces:
+                    traces.pop(trace, None)
+        release.emptied = list(traces)
+        release.endings = [(Verdict(verdict), ending) for _, verdict, ending in traces.values() if ending]
+        return release
+
+    def delete(self, release: Release) -> None:
+        with self._database.writing() as connection:
+            with_keys(connection, "DELETE FROM pieces WHERE number IN ({rows})", release.pieces)
+            with_keys(connection, "DELETE FROM held WHERE number IN ({rows})", release.emptied)
+            self._measure(connection)
+
+    def unreported(self, most: int) -> dict[bytes, Verdict]:
+        with self._database.reading() as connection:
+            rows = connection.exec_driver_sql(f"SELECT id, verdict FROM verdicts WHERE unreported LIMIT {most}")
+            return {trace_id: Verdict(verdict) for trace_id, verdict in rows}
+
+    def note_reported(self, trace_ids: Iterable[bytes]) -> None:
+        with self._database.writing() as connection:
+            with_keys(connection, "UPDATE verdicts SET unreported = 0 WHERE id IN ({rows})", trace_ids)
+
+    def tidy(self) -> None:
+        """Forgets the oldest verdicts, and gives free space back, so that dropped prompts do not linger in it."""
+        most = min(_MOST_VERDICTS, self.limit // _LIMIT_PER_VERDICT)
+        forget = f"DELETE FROM verdicts WHERE number < (SELECT max(number) FROM verdicts) - {most} AND NOT unreported"
+        with self._database.reading() as connection:
+            _script(connection, f"{forget}; PRAGMA incremental_vacuum(16000); PRAGMA wal_checkpoint(TRUNCATE)")
+            self.traces = connection.exec_driver_sql("SELECT count(*) FROM held").scalar_one()
+            self._measure(connection)
+
+    def _measure(self, connection: Connection) -> None:
+        query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
+        self.size = connection.exec_driver_sql(query + "pragma_page_size").scalar_one()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def remove(self) -> None:
+        self.close()
+        shutil.rmtree(self._directory)
+
+
+def _script(connection: Connection, statements: str) -> None:
+    connection.connection.cursor().executescript(statements)
+
+
+def _having(verdicts: Mapping[bytes, Verdict], verdict: Verdict) -> list[bytes]:
+    return [trace_id for trace_id, its in verdicts.items() if its is verdict]
+
+
+def _verdicts(connection: Connection, trace_ids: Iterable[bytes], only_keeping: bool = False) -> dict[bytes, Verdict]:
+    rows = with_keys(connection, _VERDICTS, trace_ids)
+    return {trace_id: Verdict(verdict) for trace_id, verdict in rows if verdict < DROPPED or not only_keeping}
+
+
+def _settle(connection: Connection, verdicts: Mapping[bytes, Verdict], unreported: Collection[bytes]) -> None:
+    """Notes the verdicts, and makes what is held of the kept traces due."""
+    rows = [(trace_id, int(one), trace_id in unreported) for trace_id, one in verdicts.items() if one is not WAITING]
+    with_rows(connection, _NOTE_VERDICTS, rows)
+    for verdict in set(verdicts.values()) - {DROPPED, WAITING}:
+        with_keys(
+            connection, "UPDATE held SET due = ? WHERE id IN ({rows})", _having(verdicts, verdict), [int(verdict)]
+        )
