@@ -1,0 +1,1 @@
+../../alerts/generated/prometheus/outrider.rules.yml
