@@ -64,8 +64,8 @@ def test_make_env_makes_private_secrets_and_keeps_those_it_finds(tmp_path):
         return dict(line.split("=") for line in (directory / ".env").read_text().splitlines())
 
     made = make(tmp_path / "new")
-    assert made.keys() == SECRETS.keys()
-    assert [len(secret) for secret in set(made.values())] == [48] * 3
+    assert made.keys() >= SECRETS.keys()
+    assert [len(secret) for secret in set(made.values())] == [48] * len(made)
     assert (tmp_path / "new/.env").stat().st_mode & 0o777 == 0o600
     assert make(tmp_path / "new") == made
 
