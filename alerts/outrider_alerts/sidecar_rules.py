@@ -12,6 +12,7 @@ _LOSSES = (catalogue.FORWARD_REFUSED, catalogue.FORWARD_DROPPED, catalogue.JOURN
 def sidecar_rules(series: Series, settings: AlertSettings) -> list[Rule]:
     up = series.named("up", job=settings.job)
     losses = (f"{series.increase(metric, '[15m]', ('job', 'instance'))} > 0" for metric in _LOSSES)
+    overflow = series.increase(catalogue.SAMPLED_SPANS, "[15m]", ("job", "instance"), reason="spool_full")
     return [
         Rule(
             "OutriderDown",
@@ -45,6 +46,13 @@ def sidecar_rules(series: Series, settings: AlertSettings) -> list[Rule]:
             "Metrics and budgets are behind the spans.",
             f"{_WHERE} has not stored spans that it took {_AGE} ago.",
             pending="2m",
+        ),
+        Rule(
+            "OutriderSpoolFull",
+            f"{overflow} > 0",
+            "warning",
+            "Sampling keeps traces for want of room.",
+            f"{_WHERE} forwarded spans without a sampling decision in the last 15m.",
         ),
         Rule(
             "OutriderDataLost",

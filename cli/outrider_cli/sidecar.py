@@ -101,6 +101,7 @@ class Sidecar:
         async with asyncio.TaskGroup() as tasks:
             journal = tasks.create_task(receiver.journal.run())
             pipeline = tasks.create_task(receiver.pipeline.run())
+            sampling = tasks.create_task(receiver.sample())
             reloading = self._configuration.run(self._reconfigure)
             periodic = (receiver.forwarder.run(), self.control.run(), reloading, self._prune(), _collect_garbage())
             chores = [tasks.create_task(work) for work in periodic]
@@ -124,6 +125,9 @@ class Sidecar:
             receiver.pipeline.stop()
             with suppress(TimeoutError):
                 await asyncio.wait_for(pipeline, _DRAIN_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(receiver.finish_sampling(), _DRAIN_SECONDS)
+            sampling.cancel()
             await receiver.forwarder.close(_DRAIN_SECONDS)
             journal.cancel()
         self.store.database.close()

@@ -154,6 +154,22 @@ FORWARD_DROPPED = _own(
 )
 FORWARD_BACKLOG = _own("outrider_forward_backlog_bytes", "gauge", "Bytes that wait to be forwarded.", "signal")
 FORWARD_LAG = _own("outrider_forward_lag_seconds", "gauge", "Age of the oldest request not yet forwarded.", "signal")
+SAMPLED_TRAJECTORIES = _own(
+    "outrider_sampling_trajectories_total",
+    "counter",
+    "Trajectories that ended under sampling, by decision (kept or dropped) and reason.",
+    "decision",
+    "reason",
+)
+SAMPLED_SPANS = _own(
+    "outrider_sampling_spans_total", "counter", "Spans that sampling kept or dropped.", "decision", "reason"
+)
+SAMPLED_BYTES = _own(
+    "outrider_sampling_bytes_total", "counter", "Bytes of OTLP that sampling kept or dropped.", "decision", "reason"
+)
+SPOOL_BYTES = _own("outrider_sampling_spool_bytes", "gauge", "Size of the spans that wait for a sampling decision.")
+SPOOL_LIMIT = _own("outrider_sampling_spool_limit_bytes", "gauge", "Size at which sampling's spool is full.")
+SPOOL_TRACES = _own("outrider_sampling_waiting_traces", "gauge", "Traces in sampling's spool.")
 FOLDED = _own("outrider_folded_label_sets_total", "counter", "Times that a label set was folded into `other`.")
 
 STOPS = _counter(

@@ -11,6 +11,7 @@ from outrider_dashboards.queries import STEP, TARGET, highest, per_minute, selec
 from outrider_dashboards.settings import Levels
 
 _JOURNAL_FILL = f"{select(catalogue.JOURNAL_BYTES)} / {select(catalogue.JOURNAL_LIMIT)}"
+_SPOOL_FILL = f"{select(catalogue.SPOOL_BYTES)} / {select(catalogue.SPOOL_LIMIT)}"
 _FILL = Levels(warning=0.5, critical=0.8)
 _LAG = Levels(warning=30, critical=300)
 
@@ -29,6 +30,10 @@ def _level(title: str, gauge: Metric, unit: str, levels: Levels | None = None) -
     labels = ("instance", *gauge.labels)
     series = {_legend(*labels): highest(gauge, *labels)}
     return graph(title, gauge.help, series, unit, worse_from(levels) if levels else None).span(8)
+
+
+def _fill(title: str, setting: str, share: str) -> timeseries.Panel:
+    return graph(title, f"Share of `{setting}` in use.", {"{{instance}}": share}, SHARE, worse_from(_FILL)).span(8)
 
 
 def _process(title: str, description: str, expression: str, unit: str) -> timeseries.Panel:
@@ -57,9 +62,6 @@ def _cards() -> list[stat.Panel]:
 def sidecar(site: Site) -> Dashboard:
     dashboard = new_dashboard(site, "outrider-sidecar", "Sidecar health", "Outrider itself.", agent_variables(site))
     target = f"{{{', '.join(TARGET)}}}"
-    fill = graph(
-        "Journal", "Share of `journal.max_size` in use.", {"{{instance}}": _JOURNAL_FILL}, SHARE, worse_from(_FILL)
-    )
     add_row(dashboard, "Now", *_cards())
     add_row(
         dashboard,
@@ -72,7 +74,7 @@ def sidecar(site: Site) -> Dashboard:
     add_row(
         dashboard,
         "Journal and store",
-        fill.span(8),
+        _fill("Journal", "journal.max_size", _JOURNAL_FILL),
         _level("Assembly lag", catalogue.ASSEMBLY_LAG, SECONDS, _LAG),
         _level("Store size", catalogue.STORE_BYTES, BYTES),
         _flow("Damaged journal", catalogue.JOURNAL_DAMAGED, BYTES),
@@ -88,6 +90,15 @@ def sidecar(site: Site) -> Dashboard:
         _flow("Failed attempts", catalogue.FORWARD_FAILURES),
         _flow("Refused by the destination", catalogue.FORWARD_REFUSED),
         _flow("Given up", catalogue.FORWARD_DROPPED, BYTES),
+    )
+    add_row(
+        dashboard,
+        "Sampling",
+        _flow("Sampled trajectories", catalogue.SAMPLED_TRAJECTORIES),
+        _flow("Sampled spans", catalogue.SAMPLED_SPANS),
+        _flow("Sampled bytes", catalogue.SAMPLED_BYTES, BYTES),
+        _level("Waiting traces", catalogue.SPOOL_TRACES, COUNT).no_value("sampling is off").span(12),
+        _fill("Spool", "sampling.max_spool_size", _SPOOL_FILL).no_value("sampling is off").span(12),
     )
     add_row(
         dashboard,

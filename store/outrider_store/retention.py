@@ -4,6 +4,7 @@ from sqlalchemy import delete, func, or_, select
 
 from outrider_core.assembly.baselines import WINDOW_DAYS
 from outrider_core.words import ACTIVE, DAY
+from outrider_store import sampling
 from outrider_store.database import Database, with_keys
 from outrider_store.settings import StoreSettings
 from outrider_store.spend import SLOT_SECONDS
@@ -32,6 +33,7 @@ def prune(database: Database, settings: StoreSettings, now: float) -> int:
                 if saved_at < oldest or size > settings.max_size:
                     doomed.append(number)
                     size -= own_size
+            sampling.forget(connection, doomed)
             with_keys(connection, "DELETE FROM trajectories WHERE number IN ({rows})", doomed)
             with_keys(connection, "DELETE FROM segments WHERE trajectory IN ({rows})", doomed)
         if not doomed:
@@ -45,4 +47,5 @@ def prune(database: Database, settings: StoreSettings, now: float) -> int:
         connection.execute(delete(audit).where(audit.c.time < now - _LEDGER_DAYS * DAY))
         connection.execute(delete(daily_spend).where(daily_spend.c.day < now // DAY - _LEDGER_DAYS))
         connection.execute(delete(recent_spend).where(recent_spend.c.slot < (now - 7_200) // SLOT_SECONDS))
+        sampling.prune(connection, now)
     return size

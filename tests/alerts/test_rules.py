@@ -149,6 +149,10 @@ CASES = {
         "stuck": ([own("outrider_assembly_lag_seconds", "0+60x30")], [A]),
         "a burst": ([own("outrider_assembly_lag_seconds", "1x29 90")], []),
     },
+    "OutriderSpoolFull": {
+        "giving way": ([own("outrider_sampling_spans_total", STEP_UP, decision="kept", reason="spool_full")], [A]),
+        "kept on merit": ([own("outrider_sampling_spans_total", STEP_UP, decision="kept", reason="failed")], []),
+    },
     "OutriderDataLost": {
         "refused": ([own("outrider_forward_refused_items_total", STEP_UP, **TRACES)], [A]),
         "dropped": ([own("outrider_forward_dropped_bytes_total", STEP_UP, **TRACES)], [A]),

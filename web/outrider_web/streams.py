@@ -49,6 +49,7 @@ class _Frames:
             self._record.changes()
         self._add(segments[len(known) :])
         trajectory = describe_summary(summary) | {"stop": describe_stop(self._store.orders.stop(summary.id), summary)}
+        trajectory |= self._store.sampling.describe([summary.id])[0]
         frame = {"trajectory": trajectory, "version": self._version, "now": time.time() * 1000, "whole": with_content}
         return frame | self._record.changes(with_content)
 

@@ -22,7 +22,8 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
     @router.get("/trajectories")
     def list_trajectories(wanted: Wanted, format: Annotated[Format, Query()] = "json") -> Response:
         summaries, following = store.queries.summaries(wanted)
-        listed = [describe_summary(summary) for summary in summaries]
+        sampled = store.sampling.describe([summary.id for summary in summaries])
+        listed = [describe_summary(summary) | its for summary, its in zip(summaries, sampled, strict=True)]
         return as_csv(listed) if format == "csv" else Json({"trajectories": listed, "next_before": following})
 
     @router.get("/trajectories/{id}")
@@ -33,7 +34,8 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
         transactions = view.transactions()
         if stop := describe_stop(store.orders.stop(trace_id), summary):
             stop["steps_after"] = sum(step.get("after_stop", False) for card in transactions for step in card["steps"])
-        return Json(describe_summary(summary) | {"stop": stop, "transactions": transactions})
+        [sampled] = store.sampling.describe([trace_id])
+        return Json(describe_summary(summary) | sampled | {"stop": stop, "transactions": transactions})
 
     @router.get("/scopes")
     def list_scopes() -> Response:

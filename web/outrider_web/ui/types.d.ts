@@ -55,6 +55,7 @@ export interface Trajectory {
   user_id: string | null; session_id: string | null; started_at: string; duration_seconds: number;
   steps: number; llm_calls: number; unpriced_calls: number; input_tokens: number; output_tokens: number;
   cost_usd: number | null; anomalies: string[]; stop?: { by: string; reason: string } | null;
+  sampling?: "waiting" | "kept" | "dropped" | null; sampling_reason?: string | null;
 }
 
 export interface ActiveTrajectory extends Trajectory {

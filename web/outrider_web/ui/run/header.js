@@ -6,6 +6,9 @@ import { withApps } from "../stop-dialog.js";
 import { fact, onSubmit, operatorButton, panel, sessionLink } from "../widgets.js";
 import { value } from "./evidence.js";
 
+/** @type {Record<string, string | undefined>} */
+const NO_TRACE = { waiting: "Held for sampling until the run ends", dropped: "Dropped by sampling" };
+
 /** @type {(moment: Moment) => string} */
 export const statusAt = ({ stopped, waiting }) => (stopped ? "stopped" : waiting ? "waiting" : "running");
 
@@ -13,7 +16,9 @@ export const statusAt = ({ stopped, waiting }) => (stopped ? "stopped" : waiting
 export function facts(context, trajectory, { moment, now }) {
   const { totals } = moment;
   const scope = [trajectory.environment, trajectory.tenant].filter(Boolean).join(" / ");
-  const traceUrl = context.host.traceUrl?.(trajectory);
+  const absence = NO_TRACE[trajectory.sampling ?? ""];
+  const traceUrl = absence ? undefined : context.host.traceUrl?.(trajectory);
+  const note = absence ?? (trajectory.sampling_reason === "incomplete" && "Kept only from a late error on");
   return h("dl.facts", null,
     fact("Cost", spent(totals.cost, totals.unpriced)),
     fact("Model calls", count(totals.calls)),
@@ -23,7 +28,7 @@ export function facts(context, trajectory, { moment, now }) {
     trajectory.user_id && fact("User", trajectory.user_id),
     trajectory.session_id && fact("Session", sessionLink(context, trajectory.session_id)),
     scope && fact("Scope", scope),
-    fact("Trace", [h("code", null, trajectory.id), " ", traceUrl && h("a", { href: traceUrl, target: "_blank", rel: "noreferrer" }, "Open in Explore")]));
+    fact("Trace", [h("code", null, trajectory.id), " ", note && h("span.muted", null, note, " "), traceUrl && h("a", { href: traceUrl, target: "_blank", rel: "noreferrer" }, "Open in Explore")]));
 }
 
 /** @type {(context: Context, trajectory: Trajectory, scene: Scene) => Child} */
