@@ -93,6 +93,7 @@ def test_renewed_files_are_picked_up_once_they_fit_together(secure, ours, tmp_pa
     shutil.copytree(renewed.ca_file.parent, tmp_path / "live", dirs_exist_ok=True)
     assert [reached(sidecar, renewed, showing) for showing in (renewed, ours, None)] == [4, 0, 0]
     assert sidecar.client.get(f"{sidecar.url}/readyz").is_success, "a connection that was open stays open"
+    sidecar.terminate()
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
