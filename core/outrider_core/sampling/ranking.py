@@ -6,7 +6,7 @@ from math import sqrt
 
 _WINDOW, _FEWEST = 1_200, 20
 # In standard errors of the rank. More would miss fewer of the costliest, and keep more of the others.
-_MARGIN = 1.35
+_MARGIN = 1.25
 # The latest costs rank in the middle on average. Once they are off by 3.5 standard errors, older ones are forgotten.
 _LATEST, _SHIFTED = 50, 0.1
 _SAVE_SHARE = 0.02

@@ -1,0 +1,57 @@
+"""Two replicas on one store."""
+
+import pytest
+
+from outrider_core.words import DAY
+from tests.support.spans import agent, chat, request, run
+
+
+@pytest.fixture
+def pair(new_replica, url):
+    return new_replica(url=url), new_replica(url=url)
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_split_trace_is_kept_by_both(pair, at_once):
+    (one, other), (call, root) = pair, run()
+    one.accept(request(call))
+    if at_once:  # neither finds the other's row until it writes its own
+        other.accept(request(root)).run(other.pipeline._assemble())
+    else:
+        other.accept(request(root))
+    one.save()
+    other.save().wait()
+    assert other.has(root) and one.wait(2).has(call) and one.fate(root) == "split"
+
+
+def test_late_spans_at_another_replica_follow_the_verdict(pair):
+    (one, other), kept, dropped, failing = pair, run(error="boom"), run(), run()
+    one.send(request(*kept, *dropped, *failing)).wait()
+    late = [chat(kept[-1]), chat(dropped[-1]), chat(failing[-1], error="boom")]
+    other.send(request(*late)).wait()
+    assert [other.has(span) for span in late] == [True, False, True]
+    assert [one.fate(span) for span in late] == ["failed", "dropped", "incomplete"]
+
+
+def test_a_failure_at_one_replica_keeps_the_session_at_the_other(pair):
+    one, other = pair
+    before, failed, after = (agent(attrs={"session.id": "s"}, error=error) for error in (None, "boom", None))
+    other.send(request(before)).wait()
+    one.send(request(failed)).wait()
+    other.send(request(after)).wait()
+    assert [other.fate(root) for root in (before, after)] == ["dropped", "failed_session"]
+
+
+def test_a_new_replica_starts_no_clock_anew(new_replica, url):
+    settings, release = {"new_agent_days": 14, "new_version_hours": 48}, {"service.version": "1" * 300}
+    new_replica(url=url, **settings).send(request(*run(), resource=release)).wait().wait(14 * DAY)
+    other = new_replica(url=url, **settings).send(request(*(spans := run()), resource=release)).wait()
+    assert other.fate(spans[-1]) == "dropped"
+
+
+def test_a_replica_that_leaves_a_shared_store_forwards_what_waits(new_replica, postgres_url):
+    shared, alone, call = new_replica(url=postgres_url), new_replica(), chat(agent())
+    for replica in (shared, alone):
+        replica.send(request(call)).run(replica.sampler.leave())
+    assert shared.has(call) and shared.fate(call) == "split"
+    assert not alone.has(call) and alone.fate(call) == "waiting"
