@@ -6,91 +6,156 @@ is included. Fails if a total is wrong or a span is missing.
 
 import argparse
 import math
+import re
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from bench import peers
-from bench.load import MIXED, SHORT, Load, Totals
+from bench.load import SHORT, Load, Totals
+from bench.senders import Route, send
+from bench.traffic import Captured, MostlyOrdinary, in_requests_of
+
+_DIALECTS = {
+    "OpenTelemetry GenAI": "openai-otel-refund",
+    "OpenInference": "langgraph-openinference-refund",
+    "OpenLLMetry": "langgraph-openllmetry-refund",
+    "OpenLIT": "openlit_agents-refund",
+    "Langfuse": "langgraph-langfuse-refund",
+    "MLflow": "langgraph-mlflow-refund",
+    "Pydantic AI": "pydanticai-openai-refund",
+    "Google ADK": "adk-refund",
+    "Strands": "strands-refund",
+    "Vercel AI": "vercel6-refund",
+    "LiteLLM": "litellm-refund",
+    "two instrumentors at once": "double-langgraph-openinference-refund",
+}
 
 
-def measure_outrider(load: Load, spans: int) -> tuple[float, float]:
-    load.totals, destination = Totals(), peers.Destination()
-    with tempfile.TemporaryDirectory() as folder, peers.outrider(Path(folder), destination.address) as program:
+@dataclass(frozen=True)
+class Case:
+    name: str
+    load: Callable[[], Load | Captured | MostlyOrdinary]
+    spans: int
+    route: Route = field(default_factory=Route)
+    per_request: int | None = None  # None: as the load makes them, about 512
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def cases() -> Iterator[Case]:
+    small, prompts = Case("small spans", partial(Load, False), 600_000), Case("prompts", partial(Load, True), 300_000)
+    yield from (small, prompts, replace(small, name="small spans, short runs", load=partial(Load, False, 512, SHORT)))
+    for case in (small, prompts):
+        for route in (
+            Route("gRPC", True),
+            Route("HTTP protobuf"),
+            Route("HTTP protobuf", True),
+            Route("HTTP JSON"),
+            Route("HTTP JSON", True),
+        ):
+            name = f"{case.name}, {route.protocol}{', gzip' * route.gzipped}"
+            yield replace(case, name=name, route=route, spans=case.spans // (6 if "JSON" in name else 3))
+    yield replace(small, name="small spans, 50 a request", per_request=50, spans=200_000)
+    yield replace(small, name="small spans, 1 a request", per_request=1, spans=15_000)
+    yield replace(
+        small, name="small spans, 1 a request, HTTP", per_request=1, spans=15_000, route=Route("HTTP protobuf")
+    )
+    yield Case("95% ordinary spans", MostlyOrdinary, 400_000)
+    yield replace(small, name="small spans, sampling on", spans=300_000, settings={"sampling": {"enabled": True}})
+    yield from (Case(f"dialect: {name}", partial(Captured, case), 60_000) for name, case in _DIALECTS.items())
+
+
+def measure_outrider(case: Case, bodies: list[bytes], totals: Totals) -> tuple[float, float]:
+    destination = peers.Destination()
+    forward = {"compression": "gzip" if case.route.gzipped else "none"}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        peers.outrider(
+            Path(folder), destination.address_for(case.route), {"forward": forward, **case.settings}
+        ) as program,
+    ):
         before = program.cpu_seconds()
-        peers.send(program.otlp, load.requests(spans))
-        totals = load.totals
+        send(program.address_for(case.route), bodies, route=case.route)
         peers.wait_until(lambda: destination.spans >= totals.spans + totals.runs, "spans or summaries are missing", 900)
         peers.wait_until(
             lambda: program.total("agent_trajectories_total") >= totals.runs, "runs are missing", every=0.5
         )
+        program.wait_until_idle()
         result = totals.spans / (program.cpu_seconds() - before), program.peak_megabytes()
         for name, expected in (
             ("agent_cost_usd_total", totals.cost),
             ("agent_llm_calls_total", totals.calls),
             ("agent_invocations_total", totals.runs),
-            ("agent_sessions_total", totals.runs),
+            ("agent_trajectories_total", totals.runs),
             ("outrider_forwarded_items_total", totals.spans + totals.runs),
         ):
             if not math.isclose(found := program.total(name), expected, rel_tol=1e-9):
-                sys.exit(f"FAILED: {name} is {found}, not {expected}")
+                sys.exit(f"FAILED: {case.name}: {name} is {found}, not {expected}")
         return result
 
 
-def measure_collector(load: Load, spans: int, durable: bool) -> tuple[float, float]:
-    load.totals, destination = Totals(), peers.Destination()
+def measure_collector(case: Case, bodies: list[bytes], totals: Totals, durable: bool) -> tuple[float, float]:
+    destination = peers.Destination()
     with (
         tempfile.TemporaryDirectory() as folder,
-        peers.collector(Path(folder), destination.address, durable) as program,
+        peers.collector(
+            Path(folder), destination.address_for(case.route), durable, case.route, bool(case.per_request)
+        ) as program,
     ):
         before = program.cpu_seconds()
-        peers.send(program.otlp, load.requests(spans))
-        sent = load.totals.spans
-        peers.wait_until(lambda: destination.spans >= sent, "the Collector lost spans")
-        peers.wait_until(lambda: program.total("traces_span_metrics_calls_total") >= sent, "no span metrics", every=2)
-        return sent / (program.cpu_seconds() - before), program.peak_megabytes()
+        send(program.address_for(case.route), bodies, route=case.route)
+        peers.wait_until(lambda: destination.spans >= totals.spans, "the Collector lost spans")
+        peers.wait_until(
+            lambda: program.total("traces_span_metrics_calls_total") >= totals.spans, "no span metrics", every=2
+        )
+        return totals.spans / (program.cpu_seconds() - before), program.peak_megabytes()
 
 
-def measure_parsing(load: Load) -> tuple[float, float]:
-    """Spans per CPU-second, and bytes per span."""
-    requests = list(load.requests(50_000))
+def measure_parsing(requests: list[bytes], totals: Totals) -> float:
     before = time.process_time()
     for request in requests:
         ExportTraceServiceRequest.FromString(request)
-    return load.totals.spans / (time.process_time() - before), sum(map(len, requests)) / load.totals.spans
+    return totals.spans / (time.process_time() - before)
 
 
-def main() -> None:
+def report(case: Case, scale: float, rounds: int, alone: bool) -> None:
+    load = case.load()
+    requests, totals = list(load.requests(int(case.spans * scale))), load.totals
+    size = sum(map(len, requests)) / totals.spans
+    if case.per_request:
+        requests = list(in_requests_of(case.per_request, requests))
+    parsing, bodies = measure_parsing(requests, totals), list(map(case.route.encode, requests))
+    programs = [partial(measure_outrider, case, bodies, totals)]
+    programs += [] if alone else [partial(measure_collector, case, bodies, totals, sync) for sync in (False, True)]
+    # In turns, so that a slow minute of the machine falls on all three.
+    results = zip(*([measure() for measure in programs] for _ in range(rounds)), strict=True)
+    (ours, peak), *theirs = ((median(rate for rate, _ in each), max(peak for _, peak in each)) for each in results)
+    cells = [f"{size:,.0f}", f"{parsing / 1e3:,.0f}", f"{ours / 1e3:.1f}", f"{peak:.0f}"]
+    cells += [f"{rate / 1e3:.1f}" for rate, _ in theirs] + [f"{ours / rate:.2f}" for rate, _ in theirs]
+    print(f"| {case.name} | {' | '.join(cells)} |", flush=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spans", type=int, default=600_000, help="of small spans; half as many with prompts")
-    parser.add_argument("--per-request", type=int, default=512)
-    parser.add_argument("--rounds", type=int, default=3, help="the median rate and the highest peak are shown")
-    parser.add_argument("--long", action="store_true", help="also run Outrider ten times as long")
-    options = parser.parse_args()
-    print(f"{'':44}{'spans/CPU-s':>12}{'peak MB':>9}{'/ synced':>10}{'/ unsynced':>12}")
-    for prompts, lengths in ((False, MIXED), (True, MIXED), (False, SHORT)):
-        load, spans = Load(prompts, options.per_request, lengths), options.spans // (2 if prompts else 1)
-        parsing, size = measure_parsing(load)
-        print(f"{spans:,} spans of {size:,.0f} bytes, {load.totals.spans / load.totals.runs:.0f} to a run")
-        # In turns, so that a slow minute of the machine falls on all three.
-        rounds = [
-            (measure_collector(load, spans, True), measure_collector(load, spans, False), measure_outrider(load, spans))
-            for _ in range(options.rounds)
-        ]
-        synced, unsynced, ours = (
-            (median(rate for rate, _ in results), max(peak for _, peak in results))
-            for results in zip(*rounds, strict=True)
-        )
-        rows = {"Collector, queue synced to disk": synced, "Collector, queue not synced": unsynced, "Outrider": ours}
-        if options.long and lengths is MIXED:
-            rows["Outrider, ten times as long"] = measure_outrider(load, 10 * spans)
-        rows["protobuf parsing alone"] = parsing, math.nan
-        for name, (rate, peak) in rows.items():
-            print(f"  {name:42}{rate:12,.0f}{peak:9.0f}{rate / synced[0]:10.2f}{rate / unsynced[0]:12.2f}", flush=True)
+    parser.add_argument("only", nargs="?", default="", help="a pattern for the names of the loads to run")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies each load's number of spans")
+    parser.add_argument("--rounds", type=int, default=1, help="the median rate and the highest peak are shown")
+    parser.add_argument("--alone", action="store_true", help="without the Collector")
+    options = parser.parse_args(arguments)
+    print("Rates are thousands of spans per CPU-second.\n")
+    print("| load | bytes a span | parsing alone | Outrider | peak MB | Collector | synced | ratio | to synced |")
+    print("|---" * 9 + "|")
+    for case in cases():
+        if re.search(options.only, case.name):
+            report(case, options.scale, options.rounds, options.alone)
 
 
 if __name__ == "__main__":

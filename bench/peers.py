@@ -1,15 +1,19 @@
 """The programs under test, a sender and a destination, all on loopback."""
 
+import gzip
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 from urllib.request import Request, urlopen
 
 import grpc
@@ -17,9 +21,9 @@ import psutil
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from bench.senders import SERVICE, Route
+from bench.senders import send as send
 from outrider_core.wire import IdRequest
-
-_SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 
 
 def free_address() -> str:
@@ -45,45 +49,37 @@ class Destination:
         self.spans = 0
         self._lock = threading.Lock()
         handler: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            "Export": grpc.unary_unary_rpc_method_handler(self._export)
+            "Export": grpc.unary_unary_rpc_method_handler(self.export)
         }
-        self._server = grpc.server(ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler(_SERVICE, handler)])
+        self._server = grpc.server(ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler(SERVICE, handler)])
         self._server.add_insecure_port(self.address)
         self._server.start()
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Posts, self))
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+        threading.Thread(target=self._http.serve_forever, daemon=True).start()
 
-    def _export(self, request: bytes, _: object) -> bytes:
+    def address_for(self, route: Route) -> str:
+        return self.address if route.protocol == "gRPC" else self.url
+
+    def export(self, request: bytes, _: object = None) -> bytes:
         spans = len(IdRequest.FromString(request).resources.scopes.spans.span_ids)
         with self._lock:
             self.spans += spans
         return b""
 
 
-def send(address: str, requests: Iterable[bytes], senders: int = 4) -> None:
-    """As an exporter would: a refusal that may be retried is retried."""
-    requests, lock = iter(requests), threading.Lock()
+class _Posts(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
 
-    def send_all(_: int) -> None:
-        with grpc.insecure_channel(address) as channel:
-            export: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{_SERVICE}/Export")
-            while True:
-                with lock:
-                    request = next(requests, None)
-                if request is None:
-                    return
-                wait_until(lambda: _is_taken(export, request), "a request was never taken")  # noqa: B023
+    def __init__(self, destination: Destination, *connection: Any) -> None:
+        self._destination = destination
+        with suppress(ConnectionError):
+            super().__init__(*connection)
 
-    with ThreadPoolExecutor(senders) as pool:
-        list(pool.map(send_all, range(senders)))
-
-
-def _is_taken(export: Callable[[bytes], bytes], request: bytes) -> bool:
-    try:
-        export(request)
-    except grpc.RpcError as error:
-        if error.code() is not grpc.StatusCode.UNAVAILABLE:
-            raise
-        return False
-    return True
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self._destination.export(gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: application/x-protobuf\r\nContent-Length: 0\r\n\r\n")
 
 
 @dataclass
@@ -92,6 +88,17 @@ class Program:
     otlp: str
     metrics_url: str
     control: str = ""
+    otlp_http: str = ""
+
+    def address_for(self, route: Route) -> str:
+        return self.otlp if route.protocol == "gRPC" else self.otlp_http
+
+    def wait_until_idle(self) -> None:
+        """So that no work in the background goes uncounted."""
+        before = -1.0
+        while (now := self.cpu_seconds()) - before > 0.025:
+            before = now
+            time.sleep(1)
 
     def cpu_seconds(self) -> float:
         times = self.process.cpu_times()
@@ -120,33 +127,44 @@ def _started(command: list[str], directory: Path, otlp: str, metrics_url: str, r
 
 
 @contextmanager
-def outrider(directory: Path, destination: str) -> Iterator[Program]:
-    otlp, web, control = free_address(), free_address(), free_address()
+def outrider(directory: Path, destination: str, settings: dict[str, Any] | None = None) -> Iterator[Program]:
+    otlp, http, web, control = (free_address() for _ in range(4))
+    (config := directory / "outrider.yml").write_text(yaml.safe_dump(settings or {}))
     command = [sys.executable, "-m", "outrider_cli", "serve", "--data-dir", str(directory), "--web", web]
-    command += ["--forward", f"grpc://{destination}", "--otlp-grpc", otlp, "--otlp-http", free_address()]
-    command += ["--control", control]
+    command += [
+        "--forward",
+        destination if "://" in destination else f"grpc://{destination}",
+        "--otlp-grpc",
+        otlp,
+        "--otlp-http",
+        http,
+    ]
+    command += ["--control", control, "--config", str(config)]
     with _started(command, directory, otlp, f"http://{web}/metrics", f"http://{web}/readyz") as program:
-        program.control = control
+        program.control, program.otlp_http = control, http
         yield program
 
 
 @contextmanager
-def collector(directory: Path, destination: str, durable: bool) -> Iterator[Program]:
+def collector(directory: Path, destination: str, durable: bool, route: Route, batches: bool) -> Iterator[Program]:
     """Span metrics by agent, model and tool, and a queue in a file. Only a durable one syncs before it answers."""
-    otlp, web = free_address(), free_address()
+    otlp, http, web = (free_address() for _ in range(3))
     dimensions = [{"name": name} for name in ("gen_ai.agent.name", "gen_ai.request.model", "gen_ai.tool.name")]
     queue = {"storage": "file_storage", "block_on_overflow": True}
-    onward = {"endpoint": destination, "tls": {"insecure": True}, "compression": "none", "sending_queue": queue}
+    queue |= {"batch": {"flush_timeout": "20ms", "min_size": 512, "sizer": "items"}} if batches else {}
+    compression = "gzip" if route.gzipped else "none"
+    onward = {"endpoint": destination, "tls": {"insecure": True}, "compression": compression, "sending_queue": queue}
+    exporter = "otlp_http" if "://" in destination else "otlp_grpc"
     config = {
         "extensions": {"file_storage": {"directory": str(directory), "fsync": durable}},
-        "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": otlp}}}},
+        "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": otlp}, "http": {"endpoint": http}}}},
         "connectors": {"span_metrics": {"dimensions": dimensions, "metrics_flush_interval": "5s"}},
-        "exporters": {"otlp_grpc": onward, "prometheus": {"endpoint": web}},
+        "exporters": {exporter: onward, "prometheus": {"endpoint": web}},
         "service": {
             "extensions": ["file_storage"],
             "telemetry": {"metrics": {"level": "none"}},
             "pipelines": {
-                "traces": {"receivers": ["otlp"], "exporters": ["otlp_grpc", "span_metrics"]},
+                "traces": {"receivers": ["otlp"], "exporters": [exporter, "span_metrics"]},
                 "metrics": {"receivers": ["span_metrics"], "exporters": ["prometheus"]},
             },
         },
@@ -154,4 +172,5 @@ def collector(directory: Path, destination: str, durable: bool) -> Iterator[Prog
     (directory / "collector.yml").write_text(yaml.safe_dump(config))
     url = f"http://{web}/metrics"
     with _started(["otelcol", "--config", str(directory / "collector.yml")], directory, otlp, url, url) as program:
+        program.otlp_http = http
         yield program
