@@ -1,15 +1,17 @@
 """Prompts and answers in one shape, whichever library wrote them down."""
 
 import ast
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "tool-call": "assistant", "tool-response": "tool"}
+_SPEAKERS = ("system", "user", "human", "assistant", "ai", "tool")
 _BODIES = ("parts", "contents", "content", "tool_calls")
+_LABELS = ("role", "finish_reason", "index", "name", "id", "type", "status")
 _LISTS = ("messages", "contents", "choices", "prompt")
+_API_LISTS = ("candidates", "output", "input")
 _CALL_WRAPPERS = ("function", "toolUse", "function_call", "functionCall")
 _RESULT_WRAPPERS = ("toolResult", "function_response", "functionResponse")
 _RESULT_TYPES = ("tool_call_response", "tool-result", "tool_result", "function_call_output")
@@ -39,11 +41,17 @@ def messages_of(value: Any, usual_role: str) -> list[Message]:
         return []
     value = _from_repr(value)
     if isinstance(value, dict) and "role" not in value:
-        value = _first(value, *_LISTS) or value
+        listed = _first(value, *_LISTS) or next(filter(_is_list, map(value.get, _API_LISTS)), None)
+        value = listed or value
     items = [_unwrapped(item) for item in (value if isinstance(value, list) else [value])]
     if not any(isinstance(item, dict) and "role" in item for item in items):
         return [Message(usual_role, tuple(map(_part, items)))] if items else []
     return [_message(item if isinstance(item, dict) else {"content": item}, usual_role) for item in items]
+
+
+def is_conversation(value: Any) -> bool:
+    last = _unwrapped(value[-1] if isinstance(value, list) and value else value)
+    return isinstance(last, dict) and "role" in last
 
 
 def _from_repr(value: Any) -> Any:
@@ -54,25 +62,51 @@ def _from_repr(value: Any) -> Any:
     return value
 
 
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
 def _unwrapped(item: Any) -> Any:
-    inner = _first(item, "message", "content") if isinstance(item, dict) and "role" not in item else None
-    return inner if isinstance(inner, dict) and "role" in inner else item
+    if isinstance(item, list) and len(item) == 2 and item[0] in _SPEAKERS:
+        return {"role": item[0], "content": item[1]}
+    if not isinstance(item, dict) or "role" in item:
+        return item
+    inner = _first(item, "message", "content")
+    if isinstance(inner, dict) and "role" in inner:
+        return inner
+    # LangChain calls a role a type, and may nest the message.
+    inner = _first(item, "data", "kwargs")
+    inner = inner if isinstance(inner, dict) else item
+    role = inner.get("type", item.get("type"))
+    return {**inner, "role": role} if role in _SPEAKERS and "content" in inner else item
 
 
 def _message(item: dict[str, Any], usual_role: str) -> Message:
     role = str(item.get("role") or usual_role)
-    role = _ROLES.get(role, role)
-    parts = tuple(_parts(item)) or (Part("text", "" if len(item) < 2 else _text(item)),)
+    # Logfire joins a stream's roles as it does its text.
+    role = "assistant" if role.startswith("assistant") else _ROLES.get(role, role)
+    if "role" not in item and "type" in item:  # the Responses API lists calls and reasoning beside its messages
+        part = _part(item)
+        return Message("tool" if part.kind == "tool_result" else "assistant", (part,))
+    parts = _parts(item) or (Part("text", "" if _is_empty(item) else _text(item)),)
     if role == "tool":
         name = _text(item.get("name"))
         parts = tuple(Part("tool_result", part.text, name) if part.kind == "text" else part for part in parts)
     return Message(role, parts)
 
 
-def _parts(item: dict[str, Any]) -> Iterator[Part]:
+def _is_empty(item: dict[str, Any]) -> bool:
+    """As opposed to written in a way that is not known here."""
+    return not any(value for key, value in item.items() if key not in _LABELS)
+
+
+def _parts(item: dict[str, Any]) -> tuple[Part, ...]:
+    parts: list[Part] = []
     for key in _BODIES:
         if body := item.get(key):
-            yield from map(_part, body if isinstance(body, list) else [body])
+            # OpenInference writes a text both among `contents` and as `content`.
+            parts += [part for part in map(_part, body if isinstance(body, list) else [body]) if part not in parts]
+    return tuple(parts)
 
 
 def _part(part: Any) -> Part:

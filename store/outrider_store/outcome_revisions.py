@@ -1,0 +1,193 @@
+"""What it takes to bring some records up to date, inside one transaction that has them to itself."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import Connection, delete, select
+
+from outrider_core.step import Step, unpack_steps
+from outrider_store import outcome_tables, tables
+from outrider_store.database import with_keys, with_rows
+from outrider_store.outcome_arrivals import Logged, Remark
+from outrider_store.packing import unpack_spans
+
+_NEWS_SECONDS = 30
+# The spans of a larger trajectory are fetched only when they are wanted.
+_SMALL_BYTES = 128_000
+_TURNS_APART = 10
+
+
+class Check(NamedTuple):
+    name: str
+    score: float
+    version: str
+
+
+pack_checks = msgspec.msgpack.Encoder().encode
+unpack_checks = msgspec.msgpack.Decoder(tuple[Check, ...]).decode
+
+
+class Head(NamedTuple):
+    number: int
+    id: bytes
+    environment: str
+    tenant: str
+    agent_id: str
+    service: str
+    status: str
+    session_id: str
+    anomalies: str
+    start_ns: int
+    erased: bool
+
+
+class Texts(NamedTuple):
+    request: str | None = None
+    response: str | None = None
+    checks: tuple[Check, ...] = ()
+
+
+NO_TEXTS = Texts()
+
+
+@dataclass(slots=True)
+class _Segment:
+    key: tuple[int, int]
+    first: int  # the place of its first step among the trajectory's
+    count: int
+    packed: bytes | None
+    spans: list[bytes] | None = None
+
+
+@dataclass(slots=True)
+class Evidence:
+    """A stored trajectory. Of its spans, only the segments that are asked for get unpacked."""
+
+    connection: Connection
+    steps: list[Step] = field(default_factory=list)
+    segments: list[_Segment] = field(default_factory=list)
+
+    def span(self, place: int) -> bytes:
+        """The span of the step at this place; empty where no content was kept."""
+        for segment in reversed(self.segments):
+            if segment.first <= place:
+                break
+        if segment.spans is None:
+            if segment.packed is None:
+                columns, (number, version) = tables.segments.c, segment.key
+                one = select(columns.spans).where(columns.trajectory == number, columns.version == version)
+                segment.packed = self.connection.scalar(one)
+            segment.spans = unpack_spans(segment.packed or b"", segment.count)
+        return segment.spans[place - segment.first]
+
+
+_HEADS = f"SELECT {', '.join(f'o.{name}' for name in Head._fields)} FROM"
+_DUE = f"{_HEADS} outcomes o WHERE due ORDER BY number LIMIT {{most}}"
+# CROSS JOIN makes SQLite start from the left.
+_WITH_NEWS = f"{_HEADS} outcome_news n CROSS JOIN outcomes o WHERE o.id = n.id LIMIT {{most}}"
+_SEGMENTS = f"""
+    SELECT t.id, s.trajectory, s.version, s.steps, CASE WHEN t.bytes < {_SMALL_BYTES} THEN s.spans END
+    FROM trajectories t JOIN segments s ON s.trajectory = t.number WHERE t.id IN ({{rows}})"""
+_SAVE_TEXTS = """
+    INSERT INTO outcome_texts (number, request, response, checks) VALUES {rows} ON CONFLICT (number)
+    DO UPDATE SET request = excluded.request, response = excluded.response, checks = excluded.checks"""
+_SAVE_HEADS = """
+    UPDATE outcomes SET due = false, weakness = -CAST(v.column2 AS DOUBLE PRECISION),
+        asked = CAST(v.column3 AS BIGINT), bytes = v.column4
+    FROM (VALUES {rows}) AS v WHERE outcomes.number = v.column1"""
+_SAME_NEARBY = f"""(
+    SELECT id FROM (
+        SELECT id, asked, start_ns FROM outcomes
+        WHERE session_id = o.session_id AND session_id <> '' AND start_ns {{side}} o.start_ns
+        ORDER BY start_ns {{order}} LIMIT {_TURNS_APART}
+    ) AS nearby WHERE asked = o.asked LIMIT 1)"""
+_REPEATS = f"""
+    SELECT id, {_SAME_NEARBY.format(side="<", order="DESC")}, {_SAME_NEARBY.format(side=">", order="ASC")}
+    FROM outcomes o WHERE number IN ({{rows}})"""
+_SEEK_AGAIN = """
+    UPDATE outcome_remarks SET seek_at = 0
+    WHERE (time_ns >= ? OR trace_id IS NULL) AND session_id <> '' AND session_id IN ({rows})"""
+
+
+def has_work(connection: Connection) -> bool:
+    return any(connection.exec_driver_sql(query.format(most=1)).first() for query in (_DUE, _WITH_NEWS))
+
+
+def forget_old_news(connection: Connection, now: float) -> None:
+    """Only of traces without a record, which finds what waits for it when it is made."""
+    news, outcomes = outcome_tables.news.c, outcome_tables.outcomes.c
+    recorded = select(outcomes.id).where(outcomes.id == news.id).exists()
+    connection.execute(delete(outcome_tables.news).where(news.saved_at < now - _NEWS_SECONDS, ~recorded))
+
+
+class Revision:
+    def __init__(self, connection: Connection, most: int) -> None:
+        self._connection = connection
+        lock = "" if connection.dialect.name == "sqlite" else " FOR UPDATE OF o SKIP LOCKED"
+        rows = [connection.exec_driver_sql(query.format(most=most) + lock).all() for query in (_DUE, _WITH_NEWS)]
+        self.heads = list({row[0]: Head._make(row) for some in rows for row in some}.values())
+        self._ids = sorted(head.id for head in self.heads)
+        # First, so that what arrives from now on is either read below or is news again.
+        with_keys(connection, "DELETE FROM outcome_news WHERE id IN ({rows})", self._ids)
+
+    def evidence(self) -> dict[bytes, Evidence]:
+        found: dict[bytes, Evidence] = {}
+        for trace_id, number, version, packed, spans in with_keys(self._connection, _SEGMENTS, self._ids):
+            if (evidence := found.get(trace_id)) is None:
+                evidence = found[trace_id] = Evidence(self._connection)
+            steps = unpack_steps(packed)
+            evidence.segments.append(_Segment((number, version), len(evidence.steps), len(steps), spans))
+            evidence.steps += steps
+        return found
+
+    def logged(self) -> dict[bytes, list[Logged]]:
+        found = defaultdict(list)
+        query = f"SELECT {', '.join(Logged._fields)} FROM outcome_logged WHERE trace_id IN ({{rows}})"
+        for row in with_keys(self._connection, query, self._ids):
+            found[row[0]].append(Logged._make(row))
+        return found
+
+    def texts(self) -> dict[int, Texts]:
+        return texts_of(self._connection, [head.number for head in self.heads])
+
+    def remarks(self) -> dict[bytes, list[Remark]]:
+        return remarks_about(self._connection, self._ids)
+
+    def mark_counted(self) -> set[bytes]:
+        """Returns the ids of the remarks that were not counted before."""
+        marking = "UPDATE outcome_remarks SET counted = true WHERE trace_id IN ({rows}) AND NOT counted RETURNING id"
+        return {row[0] for row in with_keys(self._connection, marking, self._ids)}
+
+    def save_texts(self, changed: dict[int, Texts]) -> None:
+        rows = [(number, one.request, one.response, pack_checks(one.checks)) for number, one in changed.items()]
+        with_rows(self._connection, _SAVE_TEXTS, rows)
+
+    def save_heads(self, rows: Sequence[tuple[int, float | None, int | None, int]]) -> None:
+        """Each row is a number, the lowest score, the request's fingerprint and a size."""
+        with_rows(self._connection, _SAVE_HEADS, rows)
+
+    def asked_again(self, numbers: Iterable[int]) -> set[bytes]:
+        """The trajectories, among these and their sessions' earlier ones, whose request came again."""
+        rows = with_keys(self._connection, _REPEATS, numbers)
+        return {earlier for _, earlier, _ in rows if earlier} | {own for own, _, later in rows if later}
+
+    def seek_session_remarks(self) -> None:
+        """A remark that names a session may have meant one of these records."""
+        if sessions := {head.session_id for head in self.heads if head.session_id}:
+            with_keys(self._connection, _SEEK_AGAIN, sorted(sessions), [min(head.start_ns for head in self.heads)])
+
+
+def texts_of(connection: Connection, numbers: Collection[int]) -> dict[int, Texts]:
+    query = "SELECT number, request, response, checks FROM outcome_texts WHERE number IN ({rows})"
+    return {row[0]: Texts(row[1], row[2], unpack_checks(row[3])) for row in with_keys(connection, query, numbers)}
+
+
+def remarks_about(connection: Connection, trace_ids: Collection[bytes]) -> dict[bytes, list[Remark]]:
+    found = defaultdict(list)
+    query = f"SELECT {', '.join(Remark._fields)} FROM outcome_remarks WHERE trace_id IN ({{rows}})"
+    for row in with_keys(connection, query, trace_ids):
+        found[row[3]].append(Remark._make(row))
+    return found

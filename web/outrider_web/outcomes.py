@@ -1,0 +1,144 @@
+"""Feedback in, outcomes out, and erasing a user."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import Annotated, Literal
+
+import msgspec
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from outrider_access.guard import Role
+from outrider_control.control import Control
+from outrider_outcomes import shapes
+from outrider_outcomes.feedback import Feedback
+from outrider_outcomes.log import OutcomeLog
+from outrider_store.database import StoreError
+from outrider_store.outcome_queries import OutcomeFilter, OutcomeQueries, Place
+from outrider_web.common import Json, Text, TraceId, needs
+from outrider_web.listing import Wanted, csv_text
+from outrider_web.orders import Name, as_operator, read_body
+
+Score = Annotated[float | None, Query(ge=0, le=1)]
+_EXPORT_PAGE = 200
+_SAVE_SECONDS = 30
+_TYPES = {"jsonl": "application/x-ndjson", "chat": "application/x-ndjson", "csv": "text/csv"}
+
+
+class EraseBody(BaseModel):
+    # A misspelt scope would otherwise widen the erasure to every scope.
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    user_ids: Annotated[list[Annotated[Name, Field(min_length=1)]], Field(min_length=1, max_length=1_000)]
+    environment: Name | None = None
+    tenant: Name | None = None
+
+
+async def _read_filter(
+    listed: Wanted,
+    min_score: Score = None,
+    max_score: Score = None,
+    user_id: Text = None,
+    order: Literal["weakest", "newest"] | None = None,
+) -> OutcomeFilter:
+    shared = ("agent_id", "session_id", "environment", "tenant", "scopes", "statuses", "since_ns", "until_ns", "text")
+    weakest_first = order == "weakest" if order else max_score is not None
+    wanted = OutcomeFilter(weakest_first, min_score, max_score, user_id=user_id)
+    return replace(wanted, **{name: getattr(listed, name) for name in shared})
+
+
+def _place(after: str) -> Place | None:
+    score, _, number = after.partition("_")
+    try:
+        return (float(score) if score else None, int(number[:18])) if after else None
+    except ValueError:
+        raise HTTPException(400, "after must be the next_after of an earlier answer") from None
+
+
+def routes(outcomes: OutcomeLog, control: Control, saved: Callable[[], Awaitable[None]]) -> APIRouter:
+    """`saved` returns once all that has been received is in the store."""
+    router, queries = APIRouter(prefix="/api"), outcomes.queries
+
+    @router.post("/feedback", dependencies=[needs(Role.INGEST)])
+    async def feedback(request: Request) -> Response:
+        given = await read_body(request, Feedback)
+        if not outcomes.settings.enabled:
+            raise HTTPException(409, "the outcome log is off: see outcomes.enabled")
+        await outcomes.add_feedback(given, request.headers.get("x-scope-orgid", ""))
+        return Json({"result": "stored"})
+
+    @router.get("/outcomes", dependencies=[needs(Role.VIEWER)])
+    async def list_outcomes(
+        wanted: Annotated[OutcomeFilter, Depends(_read_filter)],
+        limit: int | None = None,
+        after: str = "",
+        format: Literal["json", "jsonl", "chat", "csv"] = "json",
+    ) -> Response:
+        place = _place(after)
+        await outcomes.catch_up()
+        if format == "json":
+            return await run_in_threadpool(_list, queries, wanted, place, limit or 1_000)
+        chunks = _export(queries, wanted, place, limit, format)
+        # Before the answer begins, so that a store that is away gets its status.
+        first = await run_in_threadpool(next, chunks)
+        return StreamingResponse(chain([first], chunks), media_type=_TYPES[format])
+
+    @router.get("/outcomes/{id}", dependencies=[needs(Role.VIEWER)])
+    async def show_outcome(trace_id: TraceId) -> Response:
+        await outcomes.catch_up()
+        found = await run_in_threadpool(queries.page, OutcomeFilter(trace_id=trace_id), None, 1)
+        if not found:
+            raise HTTPException(404, f"no finished trajectory has the id {trace_id.hex()}")
+        return Json(shapes.describe(found[0]))
+
+    @router.post("/outcomes/erase")
+    async def erase(who: Annotated[str, as_operator(control, "erase")], request: Request) -> Response:
+        body = await read_body(request, EraseBody)
+        scope = ", ".join(f"{name} {value}" for name, value in body if name != "user_ids" and value is not None)
+        result = "failed"
+        try:
+            await asyncio.wait_for(saved(), _SAVE_SECONDS)
+            erased = await outcomes.erase(body.user_ids, body.environment, body.tenant)
+            result = "success"
+        finally:
+            for user_id in body.user_ids:
+                control.audit.add(who, "erase", f"user {user_id}", scope, result)
+            with suppress(StoreError):  # they go with the next save
+                await control.audit.save()
+        return Json({"result": result, "trajectories": erased})
+
+    return router
+
+
+def _list(queries: OutcomeQueries, wanted: OutcomeFilter, place: Place | None, limit: int) -> Response:
+    found = queries.page(wanted, place, limit + 1)
+    following = None
+    if len(found) > limit:
+        score, number = found[limit - 1].place
+        following = f"{'' if score is None else score}_{number}"
+    return Json({"outcomes": [shapes.describe(one) for one in found[:limit]], "next_after": following})
+
+
+def _export(
+    queries: OutcomeQueries, wanted: OutcomeFilter, place: Place | None, left: int | None, format: str
+) -> Iterator[bytes]:
+    """A page at a time, each in a transaction of its own: a slow reader holds neither memory nor the store."""
+    # Excel takes a file for UTF-8 only if it begins with the byte order mark.
+    lead = csv_text([shapes.CSV_HEADER]).encode("utf-8-sig") if format == "csv" else b""
+    while True:
+        page = queries.page(wanted, place, _EXPORT_PAGE)
+        records = [shapes.describe(one) for one in page]
+        records = (list(filter(None, map(shapes.as_chat, records))) if format == "chat" else records)[:left]
+        if format == "csv":
+            yield lead + csv_text(map(shapes.as_row, records)).encode()
+        else:
+            yield msgspec.json.Encoder().encode_lines(records)
+        left = left and left - len(records)
+        if len(page) < _EXPORT_PAGE or left == 0:
+            return
+        place, lead = page[-1].place, b""
