@@ -11,6 +11,7 @@ except outrider.Stopped as stop:
 """
 
 from outrider._internal.enforcement import raise_if_stopped
+from outrider._internal.feedback import feedback
 from outrider._internal.lifecycle import flush, init
 from outrider._internal.scope import Scope, current
 from outrider._internal.scope import factory as _factory
@@ -33,6 +34,7 @@ __all__ = [
     "Workflow",
     "agent",
     "current",
+    "feedback",
     "find_stop",
     "flush",
     "init",

@@ -36,6 +36,7 @@ class Delivery:
         self._always = always
         self._sender = sender_for(target)
         self._spans: deque[ReadableSpan] = deque(maxlen=MAX_QUEUED_SPANS)
+        self._own: deque[ReadableSpan] = deque(maxlen=MAX_QUEUED_SPANS)
         self._backlog: deque[bytes] = deque()
         self._has_agent_work = False
         # `None` wakes the thread; a signal asks it to send now. This queue is safe to use from a finaliser.
@@ -55,6 +56,14 @@ class Delivery:
             self._warn_of_loss()
         self._spans.append(span)
         self._has_agent_work |= is_agent_work
+        self._wake()
+
+    def add_own(self, span: ReadableSpan) -> None:
+        """For a span that the application's exporters never see."""
+        self._own.append(span)
+        self._wake()
+
+    def _wake(self) -> None:
         if not self._is_awake:
             self._is_awake = True
             self._calls.put(None)
@@ -96,7 +105,8 @@ class Delivery:
         if not self._always and (processors := own_exporters.exporting_to(self._target, self._provider)):
             for processor in processors if has_agent_work else ():
                 processor.force_flush()
-            return
+            spans = []
+        spans += [self._own.popleft() for _ in range(len(self._own))]
         for offset in range(0, len(spans), _SPANS_PER_REQUEST):
             self._backlog.extend(_encode(spans[offset : offset + _SPANS_PER_REQUEST]))
         excess = sum(map(len, self._backlog)) - MAX_BACKLOG_BYTES
