@@ -44,6 +44,12 @@ class Occurrences(Section):
     at_least: PositiveInt = 1
 
 
+class FallingScores(Section):
+    window: Duration = "6h"
+    drop: Fraction = 0.15
+    min_scores: PositiveInt = 20
+
+
 class AlertSettings(Section):
     job: Annotated[str, Field(min_length=1)] = "outrider"
     match: dict[LabelName, str] = Field(default_factory=dict)
@@ -57,6 +63,7 @@ class AlertSettings(Section):
     session_tokens: Occurrences = Occurrences()
     loops: Occurrences = Occurrences()
     unpriced_calls: Occurrences = Occurrences()
+    falling_scores: FallingScores = FallingScores()
     forward_lag_seconds: PositiveFloat = 300
     assembly_lag_seconds: PositiveFloat = 60
     journal_fill: Fraction = 0.5
