@@ -7,6 +7,7 @@ from typing import Any
 
 from outrider_alerts.agent_rules import agent_rules, error_rate
 from outrider_alerts.budget_rules import OVER_BUDGET, STOP_OVER_BUDGET, budget_rules
+from outrider_alerts.quality_rules import quality_rules
 from outrider_alerts.rule import AGENT, STOP_LABEL, VALUE, Group, Rule, Series, quoted
 from outrider_alerts.settings import AlertSettings, seconds
 from outrider_alerts.sidecar_rules import sidecar_rules
@@ -38,8 +39,12 @@ def rule_groups(settings: AlertSettings, budgets: Sequence[Budget]) -> list[Grou
     groups = [
         Group("outrider-budgets", settings.stop_interval, budget_rules(series, budgets)),
         Group("outrider-agents", "1m", agent_rules(series, settings)),
-        # It reads two weeks of samples.
-        Group("outrider-weekly", "2m", [error_rate(series, settings.error_rate)]),
+        # These read a week or two of samples.
+        Group(
+            "outrider-weekly",
+            "2m",
+            [error_rate(series, settings.error_rate), *quality_rules(series, settings.falling_scores)],
+        ),
         Group("outrider-sidecar", "1m", sidecar_rules(series, settings)),
     ]
     known = {OVER_BUDGET, STOP_OVER_BUDGET, *(rule.name for group in groups for rule in group.rules)}

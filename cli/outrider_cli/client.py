@@ -2,9 +2,12 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from http.client import IncompleteRead
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
 from urllib.request import Request, urlopen
@@ -13,6 +16,13 @@ from outrider_access.listeners import Address
 from outrider_cli.credentials import find_secret, remedy, tls_context
 from outrider_cli.defaults import DEFAULT_WEB, default_data_dir
 from outrider_cli.errors import Problem
+
+_READERS = ("viewer_token", "operator_token")
+_TIMEOUT = 60
+
+
+def _with_query(path: str, query: dict[str, object]) -> str:
+    return f"{path}?{urlencode({name: value for name, value in query.items() if value is not None})}"
 
 
 def _user() -> str:
@@ -43,28 +53,45 @@ class Client:
     def secret(self, *names: str) -> str | None:
         return find_secret(names, self.given, self.data_dir)
 
+    @property
+    def base(self) -> str:
+        return (self.url if "://" in self.url else f"http://{self.url}").rstrip("/")
+
     def get(self, path: str, **query: object) -> Any:
-        asked = urlencode({name: value for name, value in query.items() if value is not None})
-        return self._call(f"{path}?{asked}", None, "viewer_token", "operator_token")
+        with self._call(_with_query(path, query), None, _READERS) as reply:
+            return json.load(reply)
 
-    def post(self, path: str, **body: object) -> Any:
-        return self._call(path, json.dumps(body).encode(), "operator_token")
+    def post(self, path: str, timeout: float = _TIMEOUT, /, **body: object) -> Any:
+        with self._call(path, json.dumps(body).encode(), ("operator_token",), timeout) as reply:
+            return json.load(reply)
 
-    def _call(self, path: str, body: bytes | None, *tokens: str) -> Any:
-        base = (self.url if "://" in self.url else f"http://{self.url}").rstrip("/")
+    def copy(self, path: str, to: IO[bytes], /, **query: object) -> None:
+        """Passes the answer on as it comes."""
+        for chunk in self._chunks(_with_query(path, query)):
+            to.write(chunk)
+
+    def _chunks(self, path: str) -> Iterator[bytes]:
+        with self._call(path, None, _READERS) as reply:
+            yield from iter(lambda: reply.read(2**16), b"")
+
+    @contextmanager
+    def _call(self, path: str, body: bytes | None, tokens: tuple[str, ...], timeout: float = _TIMEOUT) -> Iterator[Any]:
+        base = self.base
         token = self.secret(*tokens)
         if token is None:
             raise Problem(f"no token: set OUTRIDER_{tokens[0].upper()}, or give the sidecar's --data-dir")
         try:
             request = Request(base + path, body, {"Content-Type": "application/json", "X-Outrider-User": _user()})
             request.add_unredirected_header("Authorization", f"Bearer {token}")
-            with urlopen(request, timeout=60, context=tls_context(base)) as reply:
-                return json.load(reply)
+            with urlopen(request, timeout=timeout, context=tls_context(base)) as reply:
+                yield reply
         except HTTPError as error:
             if error.headers.get_content_type() != "application/json":
                 raise Problem(f"{base} answered {error.code}; is it Outrider's web port?") from None
             answer = json.load(error)
             raise Problem(answer.get("error", f"{base} answered {error.code}")) from None
+        except IncompleteRead:
+            raise Problem(f"{base} broke off its answer, so the output is incomplete") from None
         except (OSError, ValueError) as error:
             cause = getattr(error, "reason", error)
             raise Problem(f"cannot reach Outrider at {base}: {cause}. {remedy(base, cause)}") from None

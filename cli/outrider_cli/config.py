@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import Field, HttpUrl, PlainValidator, ValidationError
+from pydantic import BaseModel, Field, HttpUrl, PlainValidator, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError
 
@@ -20,10 +20,12 @@ from outrider_cli.secret_files import file_variables, with_files_read
 from outrider_core.prices.book import PriceBook
 from outrider_core.settings import CoreSettings
 from outrider_dashboards.settings import GrafanaSettings
+from outrider_outcomes.settings import OutcomeSettings, Rubric
 from outrider_receiver.settings import ReceiverSettings
 from outrider_store.settings import StoreSettings
 
 _PREFIX = "OUTRIDER_"
+_FLAGS, _VARIABLES = "the command line", "the environment"
 Listen = Annotated[Address, NoDecode, PlainValidator(lambda text: Address.parse(str(text)))]
 
 
@@ -35,6 +37,7 @@ class Settings(CoreSettings, ReceiverSettings, AccessSettings):
     control: Listen = Address.parse("127.0.0.1:4319")
     web: Listen = Address.parse(DEFAULT_WEB)
     store: StoreSettings = StoreSettings()
+    outcomes: OutcomeSettings = OutcomeSettings()
     alerts: AlertSettings = AlertSettings()
     grafana: GrafanaSettings = GrafanaSettings()
 
@@ -61,8 +64,8 @@ class _Source:
 
 def load_settings(config: Path | None, **flags: object) -> Settings:
     sources = [
-        _Source("the command line", {name: value for name, value in flags.items() if value is not None}),
-        _Source("the environment", _read_environment()),
+        _Source(_FLAGS, {name: value for name, value in flags.items() if value is not None}),
+        _Source(_VARIABLES, _read_environment()),
         _Source(str(config), _read_file(config) if config else {}),
     ]
     merged: dict[str, Any] = {}
@@ -70,6 +73,7 @@ def load_settings(config: Path | None, **flags: object) -> Settings:
         if isinstance(source.values.get("forward"), str):
             source.values["forward"] = {"endpoint": source.values["forward"]}
         source.values = with_files_read(source.values, Settings, f"{source.name}: ")
+        _read_rubric(source.values, config.parent if config and source is sources[-1] else Path())
         merged = _overlay(merged, source.values)
     try:
         settings = Settings.model_validate(merged)
@@ -81,6 +85,19 @@ def load_settings(config: Path | None, **flags: object) -> Settings:
         )
         raise Problem(_explain(fault, sources))
     return settings.model_copy(update={"data_dir": settings.data_dir.expanduser()})
+
+
+def _read_rubric(values: dict[str, Any], folder: Path) -> None:
+    """Puts a rubric in place of the name of its file."""
+    judge = values["outcomes"].get("judge") if isinstance(values.get("outcomes"), dict) else None
+    if not (isinstance(judge, dict) and isinstance(judge.get("rubric"), str)):
+        return
+    path = folder / Path(judge["rubric"]).expanduser()
+    source = _Source(str(path), _read_file(path))
+    try:
+        judge["rubric"] = Rubric.model_validate(source.values)
+    except ValidationError as error:
+        raise Problem("\n".join(_explain(fault, [source], Rubric) for fault in error.errors())) from None
 
 
 def _read_environment() -> dict[str, Any]:
@@ -158,17 +175,17 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     return below | above | {key: _overlay(below[key], above[key]) for key in nested}
 
 
-def _explain(fault: ErrorDetails, sources: list[_Source]) -> str:
+def _explain(fault: ErrorDetails, sources: list[_Source], shape: type[BaseModel] = Settings) -> str:
     path = tuple(part for part in fault["loc"] if part != "[key]")
     source = max(sources, key=lambda source: source.holds(path))
     key = ".".join(map(str, path))
-    if source is sources[0]:
+    if source.name == _FLAGS:
         key = "--" + str(path[0]).replace("_", "-")
-    elif source is sources[1]:
+    elif source.name == _VARIABLES:
         key = _PREFIX + key.upper().replace(".", "__").replace("FORWARD__ENDPOINT", "FORWARD")
     expected = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "extra_forbidden":
-        known = _keys_beside(path)
+        known = _keys_beside(path, shape)
         close = get_close_matches(str(path[-1]), known, n=1)
         expected = (
             f"unknown setting; did you mean `{close[0]}`?" if close else f"unknown setting; expected {', '.join(known)}"
@@ -178,8 +195,7 @@ def _explain(fault: ErrorDetails, sources: list[_Source]) -> str:
     return f"{source.name}: {key}: {expected}"
 
 
-def _keys_beside(path: tuple[Any, ...]) -> list[str]:
-    section: Any = Settings
+def _keys_beside(path: tuple[Any, ...], section: Any) -> list[str]:
     for part in path[:-1]:
         fields = getattr(section, "model_fields", {})
         section = fields[part].annotation if part in fields else section.__args__[-1]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Context, Option, Typer
 
-from outrider_cli import copy_store, generate, inspection, orders, reports
+from outrider_cli import copy_store, generate, inspection, orders, outcomes, reports
 from outrider_cli.errors import reported
 from outrider_cli.options import Config, DataDir
 
@@ -46,5 +46,5 @@ def serve(
         sidecar.serve(configuration, run_sample_agents if context.info_name == "demo" else None)
 
 
-for module in (inspection, orders, reports, generate, copy_store):
+for module in (inspection, orders, reports, outcomes, generate, copy_store):
     app.add_typer(module.commands)

@@ -23,6 +23,7 @@ from outrider_cli.data_directory import locked
 from outrider_cli.diagnosis import Diagnosis
 from outrider_cli.errors import Problem
 from outrider_cli.http_server import HttpServer
+from outrider_cli.outcome_log import attach_outcome_log
 from outrider_cli.reloading import Reloader
 from outrider_control.control import Control
 from outrider_control.ports import Ports
@@ -35,7 +36,7 @@ from outrider_receiver.receiver import Receiver
 from outrider_store import retention
 from outrider_store.database import StoreError
 from outrider_store.store import Store
-from outrider_web import active, orders, pages, reports, streams, trajectories
+from outrider_web import active, orders, outcomes, pages, reports, streams, trajectories
 from outrider_web.app import create_app
 
 log = logging.getLogger("outrider")
@@ -61,6 +62,7 @@ class Sidecar:
         pipeline.assembler.on_change = control.review
         pipeline.consumers.append(control.budgets)
         receiver.counters.never_folded = control.budgets.named_agents
+        self.outcomes = attach_outcome_log(settings, store, receiver)
         self._configuration = configuration
         self._ready = False
         self._store_bytes = 0
@@ -77,6 +79,7 @@ class Sidecar:
             active.routes(store, settings, control.budgets),
             pages.routes(guard, settings.grafana.url, settings.grafana.tempo_uid),
             orders.routes(control, store),
+            outcomes.routes(self.outcomes, control, pipeline.saved),
             reports.routes(store, diagnosis.run),
         ]
         web = create_app(guard, settings.web, receiver.exposition.scrape, lambda: self._ready, routers)
@@ -91,6 +94,7 @@ class Sidecar:
     def _reconfigure(self, settings: Settings) -> None:
         self.receiver.pipeline.reader.reprice(settings.prices)
         self.control.reconfigure(settings)
+        self.outcomes.reconfigure(settings)
 
     async def run(self, companion: Companion | None) -> None:
         stop = asyncio.Event()
@@ -106,6 +110,7 @@ class Sidecar:
             periodic = (receiver.forwarder.run(), self.control.run(), reloading, self._prune(), _collect_garbage())
             chores = [tasks.create_task(work) for work in periodic]
             chores.append(tasks.create_task(self.guard.secrets.follow_files()))
+            chores.append(tasks.create_task(self.outcomes.run()))
             listeners = [tasks.create_task(server.run_until_told()) for server in self._http]
             await asyncio.gather(self._otlp_grpc.start(), self._control_grpc.start())
             while not all(server.started for server in self._http):

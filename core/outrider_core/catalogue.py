@@ -9,7 +9,7 @@ MAX_LABEL_VALUES = 1_000
 MAX_LABEL_SETS = 10_000
 OTHER = "other"
 # Labels whose values are Outrider's own few words. They never fold.
-CLOSED_LABELS = frozenset({"outcome", "status", "direction", "grade", "reason", "result", "limit", "action"})
+CLOSED_LABELS = frozenset({"outcome", "status", "direction", "grade", "reason", "result", "limit", "action", "kind"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +117,31 @@ VERSION_INVOCATIONS = _counter(
     "agent_id",
     "version",
 )
+
+_SCORES = (0, 0.25, 0.5, 0.75, 0.9)
+SCORES = _histogram(
+    "agent_outcome_score",
+    "Automatic scores from 0 to 1: of rules, the judge and evaluation events.",
+    _SCORES,
+    "agent_id",
+    "judge",
+    "criterion",
+    "rubric",
+)
+FEEDBACK_SCORES = _histogram(
+    "agent_feedback_score", "Feedback scores from 0 to 1, by kind: explicit or inferred.", _SCORES, "agent_id", "kind"
+)
+FEEDBACK = _counter("agent_feedback_total", "Feedback, with or without a score.", "agent_id", "kind", "signal")
+OUTCOME_BYTES = _own("outrider_outcomes_bytes", "gauge", "Size of the outcome log.")
+JUDGE_CALLS = _own(
+    "outrider_judge_calls_total",
+    "counter",
+    "The judge's attempts, by result: scored, nonsense, timeout, rate_limited, unavailable or capped.",
+    "result",
+)
+JUDGE_BACKLOG = _own("outrider_judge_backlog", "gauge", "Records that wait for the judge, on all replicas.")
+JUDGE_SPENT = _own("outrider_judge_spent_usd", "gauge", "What counts against the judge's cap today, on all replicas.")
+JUDGE_LIMIT = _own("outrider_judge_limit_usd", "gauge", "The judge's daily cap.")
 
 BUILD = _own("outrider_build_info", "gauge", "Always 1.", "version")
 RECEIVED = _own(

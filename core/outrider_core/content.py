@@ -48,7 +48,7 @@ class ContentReader:
             found = (_value(attributes, key) for fact in facts for key in self._keys[fact])
             value = next((value for value in found if value not in (None, "")), from_events.get(name))
             if value is not None:
-                content[name] = _parsed(value)
+                content[name] = parsed(value)
         if "documents" in content:
             content["documents"] = _documents(content["documents"])
         return content
@@ -60,7 +60,7 @@ def _read_events(span: Any, attributes: dict[str, Any], kind: Kind) -> dict[str,
     for event in span.events:
         name, fields = event.name.decode(errors="replace"), plain_attributes(event.attributes)
         if name in _MESSAGE_EVENTS:
-            messages.append({"role": _MESSAGE_EVENTS[name], "content": _parsed(fields.get("content"))})
+            messages.append({"role": _MESSAGE_EVENTS[name], "content": parsed(fields.get("content"))})
         elif name == "gen_ai.choice":
             found["output"] = fields.get("message")
         elif name.startswith("gen_ai."):
@@ -101,7 +101,7 @@ def _unwrapped(item: Any) -> Any:
     return inner if isinstance(inner, dict) else item
 
 
-def _parsed(value: Any) -> Any:
+def parsed(value: Any) -> Any:
     if isinstance(value, str) and value[:1] in ("{", "["):
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(value)
@@ -112,9 +112,9 @@ def _documents(found: Any) -> list[dict[str, Any]]:
     if isinstance(found, dict):
         found = found.get("documents", [found])
     documents = []
-    for entry in map(_parsed, found if isinstance(found, list) else [found]):
+    for entry in map(parsed, found if isinstance(found, list) else [found]):
         entry = entry if isinstance(entry, dict) else {"content": entry}
-        metadata = _parsed(entry.get("metadata"))
+        metadata = parsed(entry.get("metadata"))
         fields = {**metadata, **entry} if isinstance(metadata, dict) else entry
         documents.append(
             {

@@ -11,6 +11,7 @@ from outrider_dashboards.agent import agent
 from outrider_dashboards.cost import cost
 from outrider_dashboards.frame import Site
 from outrider_dashboards.overview import overview
+from outrider_dashboards.quality import quality
 from outrider_dashboards.sidecar import sidecar
 
 
@@ -31,7 +32,7 @@ def document(dashboard: Dashboard) -> dict[str, Any]:
 
 
 def dashboard_files(site: Site) -> dict[str, dict[str, Any]]:
-    models = [document(make(site)) for make in (overview, agent, cost, sidecar)]
+    models = [document(make(site)) for make in (overview, agent, cost, quality, sidecar)]
     provider = {
         "name": "outrider",
         "type": "file",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from outrider_core import catalogue
+from outrider_core.log_events import only_gen_ai
 from outrider_receiver.forward.forwarder import Forwarder
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.health import Health
@@ -48,9 +49,14 @@ class Intake:
         tenant = tenant.strip(" ")  # as HTTP does, over which it could not travel on otherwise
         checked = _check(signal, request, tenant)
         if signal is not Signal.TRACES and not self._forwarder.delivers(signal):
-            rejected = checked.items + unreadable
+            events, kept = only_gen_ai(checked.request) if signal is Signal.LOGS else (b"", 0)
+            if kept:
+                await self.append(Record(Kind.KEPT_LOGS, tenant, events, kept, time.time()))
+                self._health.add(catalogue.RECEIVED, kept, signal, transport)
+                await self._pipeline.pace()
+            rejected = checked.items - kept + unreadable
             self._health.add(catalogue.REJECTED, rejected, signal, "no_destination")
-            reason = f"Outrider keeps no {signal}: set forward.{signal}.endpoint to pass them on"
+            reason = f"Outrider keeps no such {signal}: set forward.{signal}.endpoint to pass them on"
             return Receipt(rejected, reason if rejected else "")
         if checked.items:
             await self.append(Record(self._kinds[signal], tenant, checked.request, checked.items, time.time()))

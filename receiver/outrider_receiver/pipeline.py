@@ -25,7 +25,7 @@ from outrider_receiver.metrics.health import Health
 from outrider_receiver.metrics.tally import tally
 from outrider_receiver.pausing import in_slices, wait_for
 from outrider_receiver.reading import Traces, read_records
-from outrider_receiver.records import ASSEMBLED, Kind, Record
+from outrider_receiver.records import ASSEMBLED, LOG_KINDS, Entry, Kind, Record
 from outrider_receiver.sampling.sampler import Sampler
 from outrider_store.database import StoreError
 from outrider_store.store import TRAJECTORIES, Store
@@ -63,6 +63,8 @@ class Pipeline:
     ) -> None:
         self.consumers: list[Consumer] = []
         self.sampler: Sampler | None = None
+        # Each sees the spans and logs before the save that accounts for them: request, tenant, is logs, arrival.
+        self.event_readers: list[Callable[[bytes, str, bool, float], Iterator[None]]] = []
         self.counts: list[Reading] = []  # to add to the counters with the next save
         self.reader = Reader(settings)
         self.assembler = Assembler(settings, Baselines(), vouched)
@@ -181,6 +183,7 @@ class Pipeline:
             log.warning("cannot read the journal, trying again: %s", error.strerror)
             await asyncio.sleep(1)
             return
+        await in_slices(self._read_events(records))
         records = [record for record in records if record[0].kind in ASSEMBLED]
         for entry, _ in records:
             self._clock.follow(entry.time)
@@ -201,6 +204,12 @@ class Pipeline:
         self._position = position
         self._advance()
         await asyncio.sleep(0)  # whoever waited for this goes before the next save
+
+    def _read_events(self, records: list[tuple[Entry, bytes]]) -> Iterator[None]:
+        for entry, request in records:
+            for read in self.event_readers if entry.kind in (*ASSEMBLED, *LOG_KINDS) else ():
+                with self._at_worst_losing("one request's events"):
+                    yield from read(request, entry.tenant, entry.kind in LOG_KINDS, entry.time)
 
     async def _save(self) -> None:
         assembler, now = self.assembler, time.time()

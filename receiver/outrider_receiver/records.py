@@ -19,6 +19,7 @@ class Kind(IntEnum):
     OUTBOUND = 4  # spans that are only forwarded: summaries, and those moved up to free the journal's old end
     LIVE = 5  # spans that are only assembled: starts and control facts
     KEPT = 6  # the same for exported spans, when nothing is to be forwarded
+    KEPT_LOGS = 16  # GenAI events for the outcome log, when logs are not forwarded
     SAMPLED = 7  # spans that are assembled, and forwarded only as sampling sees fit
 
 
@@ -29,6 +30,7 @@ SIGNAL_OF = {
     Kind.METRICS: Signal.METRICS,
 }
 ASSEMBLED = (Kind.TRACES, Kind.LIVE, Kind.KEPT, Kind.SAMPLED)
+LOG_KINDS = (Kind.LOGS, Kind.KEPT_LOGS)
 
 MAGIC = b"\xf1OR1"
 # Magic, checksum of the rest of the header and the tenant, payload size and checksum, items, time, kind, tenant size.

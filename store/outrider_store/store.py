@@ -7,6 +7,7 @@ from pathlib import Path
 
 from outrider_store.database import Database
 from outrider_store.orders import Orders
+from outrider_store.outcome_queries import OutcomeQueries
 from outrider_store.queries import Queries
 from outrider_store.sampling import Sampling
 from outrider_store.settings import StoreSettings
@@ -24,6 +25,7 @@ class Store:
         self.queries = Queries(self.database)
         self.orders = Orders(self.database)
         self.sampling = Sampling(self.database)
+        self.outcomes = OutcomeQueries(self.database)
         self.spend = Spend(self.database)
         self._watchers: dict[str, set[asyncio.Event]] = {}
 

@@ -1,5 +1,6 @@
 """Each rule under promtool: firing, and silent on what only looks like its case."""
 
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -177,6 +178,19 @@ ERROR_RATES = {
     "middling in the first hour": ([(4, 10, 90)], False),
     "last week too quiet to judge by": ([(1, 1, 0), (WEEK, 0, 0), (WEEK, 4, 96), (12, 12, 88)], True),
 }
+# Periods of (samples, scores in each ten minutes, their mean, the rubric), and whether the alert fires at their end.
+SCORES = {
+    "fallen": ([(WEEK, 10, 0.9, "1"), (40, 10, 0.7, "1")], True),
+    "fallen on the second day": ([(144, 10, 0.9, "1"), (40, 10, 0.7, "1")], True),
+    "a little lower": ([(WEEK, 10, 0.9, "1"), (40, 10, 0.8, "1")], False),
+    "always low": ([(WEEK, 10, 0.3, "1")], False),
+    "a few bad ones": ([(WEEK, 10, 0.9, "1"), (40, 0.25, 0, "1")], False),
+    "a stricter rubric": ([(WEEK, 10, 0.9, "1"), (40, 10, 0.5, "2")], False),
+}
+FALLING = {
+    "AgentScoresFalling": ("agent_outcome_score", lambda version: {"judge": "j", "criterion": "c", "rubric": version}),
+    "AgentFeedbackFalling": ("agent_feedback_score", lambda one: {"kind": {"1": "explicit", "2": "inferred"}[one]}),
+}
 
 
 @pytest.fixture
@@ -205,9 +219,22 @@ def test_error_rate(expect, story):
     expect("AgentErrorRateHigh", history(*periods), [SHOP] * fires, 10, sum(period[0] for period in periods))
 
 
+@pytest.mark.parametrize("story", SCORES)
+@pytest.mark.parametrize("name", FALLING)
+def test_falling_scores(expect, name, story):
+    (metric, labels), (periods, fires), inputs = FALLING[name], SCORES[story], []
+    for version in "12":
+        given = [(count * (own == version), mean) for samples, count, mean, own in periods for _ in range(samples)]
+        for part, steps in (("_count", [n for n, _ in given]), ("_sum", [n * mean for n, mean in given])):
+            values = " ".join(f"{total:.3f}" for total in accumulate(steps, initial=0))
+            inputs.append(series(metric + part, values, **labels(version)))
+    expect(name, inputs, [SHOP | labels("1")] * fires, 10, len(given))
+
+
 def test_every_rule_has_a_story_of_each_kind():
     outcomes = {name: {bool(firing) for _, firing in stories.values()} for name, stories in CASES.items()}
     outcomes["AgentErrorRateHigh"] = {fires for _, fires in ERROR_RATES.values()}
+    outcomes |= {name: {fires for _, fires in SCORES.values()} for name in FALLING}
     rules = [rule for group in rule_groups(AlertSettings(), BUDGETS) for rule in group.rules]
     assert outcomes == {rule.name: {True, False} for rule in rules}
 

@@ -50,7 +50,7 @@ def test_the_configuration_reaches_the_files_and_secrets_do_not(generate, out):
         grafana={"prometheus_uid": "mimir", "error_rate": {"warning": 0.011, "critical": 0.022}},
     )
     files = contents(out)
-    assert (done.returncode, len(files), done.stdout.count("wrote")) == (0, 8, 8)
+    assert (done.returncode, len(files), done.stdout.count("wrote")) == (0, 9, 9)
     assert not [name for name, text in files.items() if "s3cret" in text or "127.0.0.1" in text]
     assert "https://ops.example.com/%24team/outrider/api/alerts" in files["alertmanager/outrider.yml"]
     overview = files["dashboards/outrider-overview.json"]

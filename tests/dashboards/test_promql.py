@@ -12,10 +12,11 @@ from pytest import approx
 
 from outrider_core import catalogue
 from tests.dashboards.grafana import DASHBOARDS, ODD, interpolate, legend, panels
+from tests.outcomes.rig import evaluated, evaluation
 from tests.support.programs import eventually, free_port, need
 from tests.support.prometheus import prometheus
 from tests.support.sidecar import Sidecar
-from tests.support.spans import CHAT_USD, agent, chat, request, span, tool
+from tests.support.spans import CHAT_USD, agent, attributes, chat, request, span, tool
 
 pytestmark = pytest.mark.xdist_group("promql")
 
@@ -32,6 +33,10 @@ def send_traffic(first, second):
 
     session = {"session.id": "s-1"}
     good, partial = agent("shop", attrs=session, at=(0, 2)), agent("shop", attrs=session, at=(0, 4))
+    good.attributes.extend(attributes({"outrider.input": "Hello", "outrider.output": "I cannot help with that."}))
+    evaluated(good, evaluation("relevance", 0.75))
+    for feedback in ({"score": 1}, {"score": 0.5}, {"signal": "retried"}):
+        first.client.post(f"{first.url}/api/feedback", json={"session_id": "s-1"} | feedback).raise_for_status()
     cached = {"gen_ai.usage.cache_read.input_tokens": 800}
     first.send(
         request(chat(good, at=(0, 1)), tool(good), good, resource=shop("1")),
@@ -80,6 +85,11 @@ STAGED = {
     catalogue.SPOOL_TRACES: ({}, 29),
     catalogue.SPOOL_BYTES: ({}, 20),
     catalogue.SPOOL_LIMIT: ({}, 200),
+    catalogue.JUDGE_CALLS: ({"result": "scored"}, 90),
+    catalogue.JUDGE_BACKLOG: ({}, 31),
+    catalogue.JUDGE_SPENT: ({}, 0.5),
+    catalogue.JUDGE_LIMIT: ({}, 2),
+    catalogue.OUTCOME_BYTES: ({}, 10**6),
     catalogue.JOURNAL_BYTES: ({}, 25),
     catalogue.JOURNAL_LIMIT: ({}, 100),
     catalogue.ASSEMBLY_LAG: ({}, 11),
@@ -140,6 +150,7 @@ def scene(tmp_path_factory):
             one.set(value)
         send_traffic(*sidecars)
         eventually(lambda: peer.query("sum(agent_trajectories_total) == 4 and sum(agent_invocations_total) == 5"))
+        eventually(lambda: peer.query("sum(agent_feedback_total) == 3"))
         time.sleep(AGE_SECONDS)
         yield Scene(peer, real, staged)
 
@@ -154,6 +165,8 @@ def on_both(value, suffix=""):
 
 
 SHOP_TOKENS = {"gpt-4o-mini input": 3000, "gpt-4o-mini output": 300, "homemade input": 1000, "homemade output": 100}
+RULED = {"answered": 1, "no_loop": 1, "no_secret": 1, "no_refusal": 0}
+SCORED = {f"shop: {name} (rules)": score for name, score in RULED.items()} | {"shop: relevance (test)": 0.75}
 EXPECTED = {
     "overview": {
         "Sessions": 3,
@@ -200,6 +213,23 @@ EXPECTED = {
         "Unpriced calls by model": {"homemade (unknown_model)": 1},
         "Budget used": {"shop prod usd_per_hour (stop)": 0.8},
         "Budgets crossed": {"shop prod usd_per_hour (stop)": 14},
+    },
+    "quality": {
+        "Users' score": 0.75,
+        "Inferred score": 0.25,
+        "Rules passed": 0.75,
+        "Feedback": 3,
+        "Scores by agent": SCORED,
+        "Weak scores": {name: int(score <= 0.5) for name, score in SCORED.items()},
+        "Feedback by agent": {"shop (explicit)": 0.75, "shop (inferred)": 0.25},
+        "Signals": {"shop: retried": 1},
+        "Scores by rubric": {f"{name} by rules 1": score for name, score in RULED.items()}
+        | {"relevance by test": 0.75},
+        "Scores given": a_minute({"rules": 4, "test": 1}),
+        "Judge calls by result": {"scored": 3},
+        "Judge's spend today": {"spent": 0.5, "cap": 2},
+        "Waiting for the judge": {"records": 31},
+        "Size of the outcome log": {"size": 10**6},
     },
     "sidecar": {
         "Replicas up": 2,

@@ -33,6 +33,7 @@ class Rig:
         self.reader = Reader(self.settings)
         self.vouched = set()
         self.endings = []
+        self.consumers = []
         self.restart()
 
     def restart(self):
@@ -62,10 +63,11 @@ class Rig:
         finish(self.assembler.conclude(self.writer.sessions(self.assembler.ended_sessions()), self.day))
         changes = self.assembler.take_changes()
         finish(tally(changes, self.counters, START + self.now))
-        if changes.marks or self.counters.has_unsaved:
+        joined = [write for consumer in self.consumers if (write := consumer.consume(changes))]
+        if changes.marks or joined or self.counters.has_unsaved:
             self.checkpoint += 1
             state = progress.encode(0, self.now, changes.marks, self.counters.unsaved(False))
-            self.writer.save(changes, Checkpoint(self.checkpoint, state, False), START + self.now)
+            self.writer.save(changes, Checkpoint(self.checkpoint, state, False), START + self.now, joined)
             self.counters.publish()
             self.endings += changes.endings
         return self

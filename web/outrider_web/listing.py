@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -65,10 +65,15 @@ def _nanoseconds(moment: datetime | None) -> int | None:
 
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> Response:
-    text = io.StringIO()
-    csv.writer(text).writerows([*map(list, rows[:1]), *(map(_cell, row.values()) for row in rows)])
+    text = csv_text([*rows[:1], *(row.values() for row in rows)])
     # Excel takes a file for UTF-8 only if it begins with the byte order mark.
-    return Response(text.getvalue().encode("utf-8-sig"), media_type="text/csv")
+    return Response(text.encode("utf-8-sig"), media_type="text/csv")
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
 
 
 def _cell(value: object) -> object:

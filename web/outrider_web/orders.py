@@ -3,6 +3,7 @@
 import asyncio
 import math
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated, Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -65,7 +66,7 @@ class HoldBody(_Scoped):
         return kind, self.agent or self.user or "", (self.environment, self.tenant), self.seconds
 
 
-async def _read(request: Request, shape: type[Body]) -> Body:
+async def read_body(request: Request, shape: type[Body]) -> Body:
     """Not left to FastAPI, which reads a body of any size before it checks the token."""
     body = bytearray()
     async for chunk in request.stream():
@@ -91,45 +92,47 @@ def _hold(hold: Hold) -> dict[str, Any]:
     return {hold.kind: hold.subject, **shown, "until": hold.until and timestamp(int(hold.until * 1e9))}
 
 
+def as_operator(control: Control, action: str) -> Any:
+    async def who(request: Request) -> str:
+        address = request.client.host if request.client else "an unknown address"
+        try:
+            request.app.state.guard.require(Role.OPERATOR, request.headers, request.app.state.address)
+        except Denied:
+            await control.audit.note_denial(address, action, request.path_params.get("id", request.url.path))
+            raise
+        # The token is shared, so the name is only the caller's word.
+        return f"{caller_name(request.headers)} at {address}"
+
+    return Depends(who)
+
+
 def routes(control: Control, store: Store) -> APIRouter:
     router = APIRouter(prefix="/api")
-
-    def operator(action: str) -> Any:
-        async def who(request: Request) -> str:
-            address = request.client.host if request.client else "an unknown address"
-            try:
-                request.app.state.guard.require(Role.OPERATOR, request.headers, request.app.state.address)
-            except Denied:
-                await control.audit.note_denial(address, action, request.path_params.get("id", request.url.path))
-                raise
-            # The token is shared, so the name is only the caller's word.
-            return f"{caller_name(request.headers)} at {address}"
-
-        return Depends(who)
+    operator = partial(as_operator, control)
 
     @router.post("/trajectories/{id}/stop")
     async def stop(who: Annotated[str, operator("stop")], trace_id: TraceId, request: Request) -> Response:
-        body = await _read(request, StopBody)
+        body = await read_body(request, StopBody)
         return _answer(await control.stop(trace_id, body.key, who, body.reason))
 
     @router.post("/trajectories/{id}/resume")
     async def resume(who: Annotated[str, operator("resume")], trace_id: TraceId, request: Request) -> Response:
-        return _answer(await control.relay.resume(trace_id, who, (await _read(request, ResumeBody)).note))
+        return _answer(await control.relay.resume(trace_id, who, (await read_body(request, ResumeBody)).note))
 
     @router.post("/agents/stop")
     async def stop_agent(who: Annotated[str, operator("stop")], request: Request) -> Response:
-        body = await _read(request, StopAgentBody)
+        body = await read_body(request, StopAgentBody)
         answer, each = await control.stop_agent(body.agent, body.environment, body.tenant, body.key, who, body.reason)
         return _answer(answer, trajectories={trace_id.hex(): one.result for trace_id, one in each.items()})
 
     @router.post("/holds")
     async def block(who: Annotated[str, operator("block")], request: Request) -> Response:
-        body = await _read(request, HoldBody)
+        body = await read_body(request, HoldBody)
         return Json({"holds": [_hold(await control.block(*body.order(), who, body.reason))]})
 
     @router.post("/holds/lift")
     async def unblock(who: Annotated[str, operator("unblock")], request: Request) -> Response:
-        body = await _read(request, HoldBody)
+        body = await read_body(request, HoldBody)
         return Json({"holds": [_hold(hold) for hold in await control.unblock(*body.order(), who, body.reason)]})
 
     @router.get("/holds", dependencies=[needs(Role.VIEWER)])
@@ -165,7 +168,7 @@ def routes(control: Control, store: Store) -> APIRouter:
 
     @router.post("/alerts", dependencies=[needs(Role.WEBHOOK)])
     async def alerts(request: Request) -> Response:
-        return Json({"results": await control.alerts.receive(await _read(request, Webhook))})
+        return Json({"results": await control.alerts.receive(await read_body(request, Webhook))})
 
     @router.get("/gate", dependencies=[needs(Role.INGEST)])
     async def ask_gate(request: Request, environment: str = "") -> Response:

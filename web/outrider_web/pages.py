@@ -13,7 +13,7 @@ from outrider_access.passes import LIFETIME_SECONDS, cookie_name
 from outrider_web.common import Json
 
 _UI = Path(__file__).with_name("ui")
-_PAGES = ("/trajectories", "/trajectories/{id}", "/trajectories/{id}/stop", "/calls", "/history", "/holds")
+_PAGES = ("/trajectories", "/trajectories/{id}", "/trajectories/{id}/stop", "/calls", "/history", "/outcomes", "/holds")
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "

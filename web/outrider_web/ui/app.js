@@ -6,6 +6,7 @@ import { activePage } from "./lists/active.js";
 import { callsPage } from "./lists/calls.js";
 import { historyPage } from "./lists/history.js";
 import { holdsPage } from "./lists/holds.js";
+import { outcomesPage } from "./outcomes/page.js";
 import { runPage } from "./run/page.js";
 import { stopDialog } from "./stop-dialog.js";
 import { iconButton, linkTo } from "./widgets.js";
@@ -15,6 +16,7 @@ const LISTS = [
   ["trajectories", "Active", activePage],
   ["calls", "Model calls", callsPage],
   ["history", "History", historyPage],
+  ["outcomes", "Outcomes", outcomesPage],
   ["holds", "Holds and audit", holdsPage],
 ];
 

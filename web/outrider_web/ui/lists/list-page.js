@@ -62,14 +62,17 @@ export function listPage(context, list) {
 /** @type {(context: Context, ...names: string[]) => Query} */
 export const filterOf = (context, ...names) => Object.fromEntries(["q", "scopes", ...names].map((name) => [name, context.param(name)]));
 
+/** @type {(context: Context, path: string, query: Query, ending: string) => Promise<void>} */
+export const download = (context, path, query, ending) =>
+  context.host.api.file(path, query).then((file) => {
+    const href = URL.createObjectURL(file);
+    Object.assign(document.createElement("a"), { href, download: `outrider-${path}.${ending}` }).click();
+    URL.revokeObjectURL(href);
+  }, (error) => context.notify("failed", context.explain(error)));
+
 /** @type {(context: Context, path: string, query: Query) => Child} */
 export function csvButton(context, path, query) {
-  async function download() {
-    const href = URL.createObjectURL(await context.host.api.file(path, { ...query, format: "csv", limit: 10_000 }));
-    Object.assign(document.createElement("a"), { href, download: `outrider-${path}.csv` }).click();
-    URL.revokeObjectURL(href);
-  }
-  const onclick = () => download().catch((error) => context.notify("failed", context.explain(error)));
+  const onclick = () => download(context, path, { ...query, format: "csv", limit: 10_000 }, "csv");
   return h("button.button", { onclick }, icon("download"), "CSV");
 }
 
