@@ -1,11 +1,14 @@
 """Connections and migrations. All that differs between SQLite and PostgreSQL is here."""
 
+import os
+import socket
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from alembic import command
 from alembic.config import Config
@@ -13,10 +16,14 @@ from alembic.util import CommandError
 from sqlalchemy import URL, Connection, create_engine, event, make_url
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+CHANNEL = "outrider"
+# A replica that freezes in a transaction must not keep its locks from the others.
+_IMPATIENT = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 _MIGRATION_LOCK = 0x6F757472
 _LIMIT_EXCEEDED = "54000"
-# Few sizes, so that the drivers can keep each statement compiled.
+# Few sizes, so that SQLite can keep each statement compiled. For PostgreSQL, each is a round trip.
 _ROWS_PER_STATEMENT = (128, 16, 4, 1)
+_VALUES_PER_TRIP = 4_000
 
 
 class StoreError(Exception):
@@ -33,6 +40,8 @@ class Database:
         address = make_url(where) if isinstance(where, str) else URL.create("sqlite", database=str(where))
         self.is_sqlite = address.get_backend_name() == "sqlite"
         self.name = address.set(query={}).render_as_string(hide_password=True)
+        self._connections: WeakSet[Any] = WeakSet()
+        self._needs_migrating = False
         if self.is_sqlite:
             # Last in, first out: the connection that wrote last has the pages in its cache.
             self._engine = create_engine(address, connect_args={"timeout": 30}, pool_use_lifo=True, pool_size=2)
@@ -40,12 +49,45 @@ class Database:
         else:
             # Prepared statements would break behind a pooler.
             options = {"connect_timeout": 5, "prepare_threshold": None}
-            self._engine = create_engine(
-                address.set(drivername="postgresql+psycopg"), pool_pre_ping=True, connect_args=options
-            )
+            address = address.set(drivername="postgresql+psycopg")
+            self._engine = create_engine(address, pool_pre_ping=True, pool_timeout=10, connect_args=options)
+            event.listen(self._engine, "connect", lambda connection, _: self._connections.add(connection))
+
+    @property
+    def conninfo(self) -> str:
+        """For libpq. It holds the password."""
+        from psycopg.conninfo import make_conninfo
+
+        _, options = self._engine.dialect.create_connect_args(self._engine.url)
+        return make_conninfo("connect_timeout=5", **{key: one for key, one in options.items() if key != "context"})
+
+    def open(self) -> bool:
+        """Migrates. False if PostgreSQL is not running: then the first use that finds it there does."""
+        if self.is_sqlite or self._is_running():
+            self.migrate()
+        else:
+            self._needs_migrating = True
+        return not self._needs_migrating
+
+    def _is_running(self) -> bool:
+        from psycopg import pq
+
+        with self._own_errors():
+            return pq.PGconn.ping(self.conninfo.encode()) not in (pq.Ping.NO_RESPONSE, pq.Ping.REJECT)
+
+    def cut_connections(self, *others: Any) -> None:
+        """Fails the queries that wait for a server which has hung."""
+        for connection in (*self._connections.copy(), *others):
+            with (
+                suppress(OSError, self._engine.dialect.loaded_dbapi.Error),
+                socket.socket(fileno=os.dup(connection.fileno())) as line,
+            ):
+                line.shutdown(socket.SHUT_RDWR)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        if self._needs_migrating:
+            self.migrate()
         with self._own_errors(), self._engine.connect() as connection:
             yield connection
 
@@ -70,15 +112,25 @@ class Database:
         return too_large or isinstance(error, (driver.DataError, driver.IntegrityError))
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, durable: bool = True) -> Iterator[Connection]:
+        """What is not `durable` may be lost in a crash of PostgreSQL, and does not wait for its disk."""
         with self.reading() as connection, connection.begin():
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            hurried = "" if durable else "; SET LOCAL synchronous_commit = off"
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _IMPATIENT + hurried)
+            yield connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """For reads that must agree with each other."""
+        with self.reading() as connection:
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     def migrate(self) -> None:
-        with self.writing() as connection:
-            if not self.is_sqlite:
+        with self._own_errors(), self._engine.begin() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
@@ -86,9 +138,44 @@ class Database:
                 command.upgrade(config, "head")
             except CommandError as error:
                 raise StoreError(f"{self.name} was written by a newer Outrider: {error}") from None
+        self._needs_migrating = False
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+class Round:
+    """One transaction for all that a writer reads between two saves, and for the save. For PostgreSQL only."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._stack = ExitStack()
+        self._connection: Connection | None = None
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        connection, self._connection = self._connection or self._stack.enter_context(self._database.writing()), None
+        with ExitStack() as on_failure:
+            on_failure.push(self._stack)
+            yield connection
+            on_failure.pop_all()
+        self._connection = connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self.reading() as connection:
+            yield connection
+        self.end()
+
+    def end(self) -> None:
+        self._connection = None
+        self._stack.close()
+
+
+def notify(connection: Connection, topic: str) -> None:
+    """Wakes the topic's watchers in every replica, once the transaction is committed."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(f"SELECT pg_notify('{CHANNEL}', %s)", (topic,))
 
 
 def _tune_sqlite(connection: Any, _: object) -> None:
@@ -120,12 +207,23 @@ def with_keys(
 def _in_chunks(
     connection: Connection, statement: str, values: list[Any], width: int, leading: Sequence[object]
 ) -> list[Any]:
-    mark = "?" if connection.dialect.name == "sqlite" else "%s"
+    if not values:
+        return []
+    at, sizes = 0, list(_ROWS_PER_STATEMENT)
+    driver: Any = connection.connection.driver_connection
+    if is_sqlite := connection.dialect.name == "sqlite":
+        cursor = driver.cursor()
+    else:
+        from psycopg import RawCursor
+
+        # The usual cursor would search each long statement for its placeholders again.
+        cursor, most = RawCursor(driver), _VALUES_PER_TRIP // width
+        sizes = [most, len(values) // width % most or most]
     returned: list[Any] = []
-    at, cursor = 0, connection.connection.cursor()
-    for rows in _ROWS_PER_STATEMENT:
+    for rows in sizes:
         while len(values) - at >= rows * width:
-            cursor.execute(_spelt_out(statement, rows, width, mark), [*leading, *values[at : at + rows * width]])
+            spelt_out = (_for_sqlite if is_sqlite else _for_postgresql)(statement, rows, width)
+            cursor.execute(spelt_out, [*leading, *values[at : at + rows * width]])
             at += rows * width
             if cursor.description:
                 returned += cursor.fetchall()
@@ -134,6 +232,18 @@ def _in_chunks(
 
 
 @cache
-def _spelt_out(statement: str, rows: int, width: int, mark: str) -> str:
+def _for_sqlite(statement: str, rows: int, width: int) -> str:
     row = "?" if width == 1 else f"({','.join('?' * width)})"
-    return statement.format(rows=",".join([row] * rows)).replace("?", mark)
+    return statement.format(rows=",".join([row] * rows))
+
+
+def _for_postgresql(statement: str, rows: int, width: int) -> str:
+    *parts, last = statement.split("?")
+    numbered = "".join(f"{part}${number}" for number, part in enumerate(parts, 1)) + last
+    return numbered.format(rows=",".join(_numbered_rows(len(parts) + 1, width)[:rows]))
+
+
+@cache
+def _numbered_rows(first: int, width: int) -> list[str]:
+    marks = [f"${number}" for number in range(first, first + _VALUES_PER_TRIP)]
+    return marks if width == 1 else [f"({','.join(marks[at : at + width])})" for at in range(0, len(marks), width)]

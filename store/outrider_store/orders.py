@@ -8,11 +8,14 @@ from typing import Any, Literal
 from sqlalchemy import delete, insert, select
 
 from outrider_core.words import Scope
-from outrider_store.database import Database, with_rows
+from outrider_store.claims import figure, next_figure
+from outrider_store.database import Database, notify, with_rows
 from outrider_store.tables import IS_ACTIVE, audit, holds, stops, trajectories
 
 # A stop is stored at once, and its result when that is known.
 PENDING = "pending"
+# The topic, and the figures that count the changes.
+ORDERS, _STOPS, _HOLDS = "orders", "stops", "holds"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +58,9 @@ class AuditEntry:
     result: str
 
 
+_STOP = [stops.c[field.name] for field in fields(Stop)]
+
+
 def _row(record: Stop | Hold | AuditEntry) -> dict[str, Any]:
     """PostgreSQL refuses NUL in text, and one refused row would hold up all that wait behind it."""
     return {name: one.replace("\0", "\ufffd") if isinstance(one, str) else one for name, one in asdict(record).items()}
@@ -65,14 +71,23 @@ class Orders:
         self._database = database
 
     def save_stops(self, given: Iterable[Stop]) -> None:
-        """The first order and the first acknowledgement stand. The result is the latest."""
+        """The first order and the first acknowledgement stand. The result is the latest that says something."""
         statement = (
-            f"INSERT INTO stops ({', '.join(field.name for field in fields(Stop))}) VALUES {{rows}} "
-            "ON CONFLICT (trace_id) DO UPDATE SET result = excluded.result, "
+            f"INSERT INTO stops ({', '.join(field.name for field in fields(Stop))}, revision) VALUES {{rows}} "
+            "ON CONFLICT (trace_id) DO UPDATE SET revision = excluded.revision, result = CASE "
+            f"WHEN excluded.result IN ('{PENDING}', 'no_target') AND stops.result != '{PENDING}' THEN stops.result "
+            "ELSE excluded.result END, "
             "acknowledged_at = COALESCE(stops.acknowledged_at, excluded.acknowledged_at)"
         )
         with self._database.writing() as connection:
-            with_rows(connection, statement, [list(_row(stop).values()) for stop in given])
+            revision = next_figure(connection, _STOPS)
+            with_rows(connection, statement, [[*_row(stop).values(), revision] for stop in given])
+            notify(connection, ORDERS)
+
+    def revisions(self) -> tuple[int, int]:
+        """Of the stops and of the holds. Each grows with every change."""
+        with self._database.reading() as connection:
+            return figure(connection, _STOPS), figure(connection, _HOLDS)
 
     def stopped_but_active(self) -> dict[bytes, tuple[str, str, str]]:
         """The environment, tenant and agent of each stopped trajectory that has not ended."""
@@ -85,13 +100,14 @@ class Orders:
 
     def stop(self, trace_id: bytes) -> Stop | None:
         with self._database.reading() as connection:
-            row = connection.execute(select(stops).where(stops.c.trace_id == trace_id)).first()
+            row = connection.execute(select(*_STOP).where(stops.c.trace_id == trace_id)).first()
         return Stop(**row._asdict()) if row else None
 
-    def latest_stops(self, most: int) -> list[Stop]:
+    def latest_stops(self, most: int, after_revision: int = 0) -> list[Stop]:
         """Oldest first."""
+        query = select(*_STOP).where(*[stops.c.revision > after_revision] * bool(after_revision))
         with self._database.reading() as connection:
-            rows = connection.execute(select(stops).order_by(stops.c.ordered_at.desc()).limit(most)).all()
+            rows = connection.execute(query.order_by(stops.c.ordered_at.desc()).limit(most)).all()
         return [Stop(**row._asdict()) for row in reversed(rows)]
 
     def holds(self) -> list[Hold]:
@@ -100,6 +116,8 @@ class Orders:
 
     def replace_holds(self, ids: Iterable[str], by: Iterable[Hold]) -> None:
         with self._database.writing() as connection:
+            next_figure(connection, _HOLDS)  # first, so that replicas take turns
+            notify(connection, ORDERS)
             connection.execute(delete(holds).where(holds.c.id.in_(ids)))
             for hold in by:
                 connection.execute(insert(holds).values(_row(hold)))

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, or_, select, tuple_
 from outrider_core.assembly.summary import Summary
 from outrider_core.step import WRAPPER, Step, unpack_steps
 from outrider_core.words import ACTIVE, Grade, Scope, Status
+from outrider_store import mail
 from outrider_store.database import Database, with_keys
 from outrider_store.packing import SUMMARY_COLUMNS, summary_from, unpack_spans
 from outrider_store.tables import IS_ACTIVE, segments, trajectories
@@ -102,6 +103,13 @@ class Queries:
             for row in active
             if row.agent_id == name or any(name.encode() in steps for steps in packed[row[0]])
         ]
+
+    def all_steps(self, trace_id: bytes) -> tuple[Summary, list[Step]] | None:
+        """With those that are on their way between replicas."""
+        with self._database.reading() as connection:
+            mailed = mail.on_its_way(connection, trace_id)
+        found = self.trajectory(trace_id)
+        return found and (found[0], [step for segment in found[1] for step in segment.steps] + mailed)
 
     def trajectory(self, trace_id: bytes, after: int = 0, spans: bool = False) -> tuple[Summary, list[Segment]] | None:
         """The summary, and the segments that were saved after version `after`."""

@@ -5,14 +5,38 @@ from sqlalchemy import delete, func, or_, select
 from outrider_core.assembly.baselines import WINDOW_DAYS
 from outrider_core.words import ACTIVE, DAY
 from outrider_store import sampling
+from outrider_store.claims import claim, figure, set_figure
 from outrider_store.database import Database, with_keys
 from outrider_store.settings import StoreSettings
 from outrider_store.spend import SLOT_SECONDS
-from outrider_store.tables import audit, baselines, daily_spend, holds, recent_spend, sessions, stops, trajectories
+from outrider_store.tables import (
+    audit,
+    baselines,
+    checkpoints,
+    claims,
+    daily_spend,
+    holds,
+    recent_spend,
+    sessions,
+    spend_news,
+    stops,
+    trajectories,
+    writers,
+)
 
 _LEDGER_DAYS = 400
 # Each batch is a transaction of its own, so that saving never waits long.
 _BATCH = 1_000
+EVERY = 60
+_SIZE = "store_bytes"
+
+
+def prune_in_turn(database: Database, settings: StoreSettings, now: float) -> int:
+    """Unless another replica has just done so. Returns the size of what stays."""
+    if database.is_sqlite or claim(database, "retention", now, now + EVERY - 1):
+        return prune(database, settings, now)
+    with database.reading() as connection:
+        return figure(connection, _SIZE)
 
 
 def prune(database: Database, settings: StoreSettings, now: float) -> int:
@@ -21,7 +45,7 @@ def prune(database: Database, settings: StoreSettings, now: float) -> int:
     oldest = now - settings.max_days * DAY
     with database.reading() as connection:
         size = int(connection.scalar(select(func.sum(columns.bytes))) or 0)
-    # An active trajectory is spared, unless days of silence show that its replica is gone.
+    # An active trajectory is spared, unless days of silence show that nobody will end it.
     idle = or_(columns.status.not_in([str(status) for status in ACTIVE]), columns.saved_at < min(oldest, now - 2 * DAY))
     candidates = select(columns.number, columns.bytes, columns.saved_at).where(idle).order_by(columns.number)
     after = 0
@@ -48,4 +72,10 @@ def prune(database: Database, settings: StoreSettings, now: float) -> int:
         connection.execute(delete(daily_spend).where(daily_spend.c.day < now // DAY - _LEDGER_DAYS))
         connection.execute(delete(recent_spend).where(recent_spend.c.slot < (now - 7_200) // SLOT_SECONDS))
         sampling.prune(connection, now)
+        connection.execute(delete(spend_news).where(spend_news.c.saved_at < now - DAY))
+        connection.execute(delete(claims).where(claims.c.until < now))
+        long_gone = writers.c.gone_at < min(oldest, now - 2 * DAY)
+        connection.execute(delete(checkpoints).where(checkpoints.c.writer.in_(select(writers.c.name).where(long_gone))))
+        connection.execute(delete(writers).where(long_gone))
+        set_figure(connection, _SIZE, size)
     return size

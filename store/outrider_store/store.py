@@ -21,7 +21,10 @@ class Store:
         self.settings = settings
         url = settings.url.get_secret_value() if settings.url else None
         self.database = Database(url or data_dir / "outrider.db")
-        self.database.migrate()
+        # Whether there may be other replicas.
+        self.is_shared = not self.database.is_sqlite
+        self.was_there_at_start = self.database.open()
+        self.watched_elsewhere: set[str] = set()
         self.queries = Queries(self.database)
         self.orders = Orders(self.database)
         self.sampling = Sampling(self.database)
@@ -41,8 +44,22 @@ class Store:
             watchers.discard(changed)
 
     def is_watched(self, topic: str) -> bool:
+        return self.is_watched_here(topic) or topic in self.watched_elsewhere
+
+    def is_watched_here(self, topic: str) -> bool:
         return bool(self._watchers.get(topic))
 
+    async def listen(self) -> None:
+        """Passes on what any replica's transactions `notify`."""
+        from outrider_store.listening import listen  # the driver is slow to import
+
+        await listen(self.database, self.announce, self._announce_all)
+
+    def _announce_all(self) -> None:
+        for topic in self._watchers:
+            self.announce(topic)
+
     def announce(self, topic: str) -> None:
+        """To this process."""
         for changed in self._watchers.get(topic, ()):
             changed.set()

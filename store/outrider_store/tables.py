@@ -50,6 +50,10 @@ trajectories = Table(
     Column("cost_usd", Double, nullable=False),
     Column("anomalies", Text, nullable=False),
     Column("absorbed", Boolean, nullable=False),
+    # The writer that has it open. No other writes the row or counts its steps.
+    Column("owner", Text),
+    # What a writer that has gone knew of it, until another takes it up.
+    Column("marks", LargeBinary),
     Index("trajectories_id", "id", unique=True),
     Index("trajectories_active", "number", sqlite_where=IS_ACTIVE, postgresql_where=IS_ACTIVE),
     sqlite_autoincrement=True,
@@ -101,6 +105,63 @@ checkpoints = Table(
     Column("state", LargeBinary, nullable=False),
 )
 
+# Each journal that has saved here. Only the process with that session may save for it.
+writers = Table(
+    "writers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("session", Text),
+    Column("gone_at", Double),
+    Column("spend_number", BigInteger, nullable=False),
+    Column("pending_spend", LargeBinary, nullable=False),
+)
+
+# The writers that are running, or were until a moment ago. Apart, so that a heartbeat never waits for a save.
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("beat", BigInteger, nullable=False),
+    Column("is_watched", Boolean, nullable=False),
+    Column("about", LargeBinary, nullable=False),
+)
+
+# Steps on their way to their trajectory's owner, or back to the sender if it has none.
+mail = Table(
+    "mail",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("trace_id", LargeBinary, nullable=False),
+    Column("sender", Text, nullable=False),
+    Column("steps", LargeBinary, nullable=False),
+)
+
+# Questions from one replica to another, and their answers.
+messages = Table(
+    "messages",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("recipient", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# What each save added to the spend, so that the other replicas need not read all of it again.
+spend_news = Table(
+    "spend_news",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("saved_at", Double, nullable=False),
+    Column("settled", LargeBinary, nullable=False),
+)
+
+# Work that only one replica may do.
+claims = Table("claims", metadata, Column("name", Text, primary_key=True), Column("until", Double, nullable=False))
+
+figures = Table(
+    "figures", metadata, Column("name", Text, primary_key=True), Column("number", BigInteger, nullable=False)
+)
+
 stops = Table(
     "stops",
     metadata,
@@ -108,6 +169,8 @@ stops = Table(
     *(Column(name, Text, nullable=False) for name in ("who", "reason", "code", "result")),
     Column("ordered_at", Double, nullable=False),
     Column("acknowledged_at", Double),
+    Column("revision", BigInteger),
+    Index("stops_revision", "revision"),
 )
 
 holds = Table(

@@ -5,34 +5,44 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from msgspec import DecodeError
-from msgspec.structs import asdict, astuple
-from sqlalchemy import Connection, delete, func, insert, select, update
+from msgspec import DecodeError, msgpack
+from msgspec.structs import astuple
+from sqlalchemy import Connection, delete, func, insert, select
 
 from outrider_core.assembly.baselines import WINDOW_DAYS, Sample
 from outrider_core.assembly.changes import Changes, Stored, Update
 from outrider_core.assembly.endings import Session
-from outrider_core.assembly.merging import merge_summaries
+from outrider_core.assembly.run import Marks
 from outrider_core.assembly.summary import SessionKey
 from outrider_core.faults import OnFault, reraise
 from outrider_core.settings import CoreSettings
-from outrider_core.step import unpack_steps
-from outrider_store.database import Database, StoreError, Unstorable, with_keys, with_rows
+from outrider_core.step import Step, unpack_steps
+from outrider_store import mail
+from outrider_store.database import Database, Round, StoreError, Unstorable, with_keys, with_rows
+from outrider_store.membership import Superseded
 from outrider_store.packing import SUMMARY_COLUMNS, pack_spans, summary_from
-from outrider_store.tables import baselines, checkpoints, trajectories
+from outrider_store.spend import KEY_BYTES
+from outrider_store.tables import baselines, checkpoints
 
 # What a trajectory takes beside its segments: its row and its index entries.
 _ROW_BYTES = 300
+# The day of a session's row that is only there to be locked.
+_BLANK = -1
 _SUMMARY = ", ".join(SUMMARY_COLUMNS)
 _SAVE_SUMMARIES = f"""
-    INSERT INTO trajectories (version, saved_at, bytes, {_SUMMARY}) VALUES {{rows}}
-    ON CONFLICT (id) DO UPDATE SET bytes = trajectories.bytes + excluded.bytes,
-        {", ".join(f"{name} = excluded.{name}" for name in ("version", "saved_at", *SUMMARY_COLUMNS[1:]))}
+    INSERT INTO trajectories (version, saved_at, bytes, owner, {_SUMMARY}) VALUES {{rows}}
+    ON CONFLICT (id) DO UPDATE SET bytes = trajectories.bytes + excluded.bytes, marks = NULL,
+        {", ".join(f"{name} = excluded.{name}" for name in ("version", "saved_at", "owner", *SUMMARY_COLUMNS[1:]))}
     WHERE trajectories.version = excluded.version - 1
     RETURNING id, number"""
 _SAVE_ENDINGS = """
-    UPDATE trajectories SET status = ?, anomalies = ?, saved_at = ?, version = version + 1
+    UPDATE trajectories SET status = ?, anomalies = ?, saved_at = ?, version = version + 1, owner = NULL
     WHERE version = ? AND id IN ({rows}) RETURNING id"""
+_RELEASE = "UPDATE trajectories SET owner = NULL WHERE owner = ? AND id IN ({rows})"
+_SESSION = "id, environment, tenant, agent_id, day, last_ns, tokens"
+_LOCK_SESSIONS = f"""
+    INSERT INTO sessions ({_SESSION}, saved_at) VALUES {{rows}}
+    ON CONFLICT (id, environment, tenant) DO UPDATE SET saved_at = sessions.saved_at RETURNING {_SESSION}"""
 _SAVE_SESSIONS = """
     INSERT INTO sessions (id, environment, tenant, agent_id, day, last_ns, tokens, saved_at) VALUES {{rows}}
     ON CONFLICT (id, environment, tenant) DO UPDATE SET
@@ -61,6 +71,14 @@ class Writer:
         self._database = database
         self._name = name
         self._settings = settings
+        self._source: Database | Round = database
+        # Runs first in each save.
+        self.guard: Joined = lambda _: None
+
+    def work_in_rounds(self) -> Round:
+        """From now on, all that is read between two saves takes one transaction."""
+        self._source = Round(self._database)
+        return self._source
 
     def checkpoints(self) -> list[tuple[int, bytes]]:
         own = select(checkpoints.c.number, checkpoints.c.state).where(checkpoints.c.writer == self._name)
@@ -71,19 +89,28 @@ class Writer:
         """Leaves out a trajectory whose rows cannot be decoded."""
         wanted = list(trace_ids)
         try:
-            with self._database.reading() as connection:
-                return {stored.summary.id: stored for stored in _load(connection, wanted).values()}
+            with self._source.reading() as connection:
+                return _load(connection, wanted, self._name)
         except DecodeError:
             if len(wanted) == 1:
                 self.on_fault(f"what is stored of trace {wanted[0].hex()}")
                 return {}
         return self.load(wanted[::2]) | self.load(wanted[1::2])
 
-    def sessions(self, keys: Collection[SessionKey]) -> dict[SessionKey, Session]:
-        query = "SELECT id, environment, tenant, agent_id, day, last_ns, tokens FROM sessions WHERE id IN ({rows})"
-        with self._database.reading() as connection:
-            rows = with_keys(connection, query, sorted({key[0] for key in keys}))
-        return {key: Session(*row[3:]) for row in rows if (key := row[:3]) in keys}
+    def collect_mail(self) -> tuple[list[int], dict[bytes, list[Step]]]:
+        with self._source.reading() as connection:
+            return mail.collect(connection, self._name)
+
+    def sessions(self, keys: Collection[SessionKey], to_change: bool = True) -> dict[SessionKey, Session]:
+        """In a round, those to be changed stay locked until the save, so that no two replicas begin one session."""
+        with self._source.reading() as connection:
+            if to_change and isinstance(self._source, Round):
+                blanks = [(*key, "", _BLANK, 0, 0, 0.0) for key in sorted(keys) if _fits_an_index(key)]
+                rows = with_rows(connection, _LOCK_SESSIONS, blanks)
+            else:
+                query = f"SELECT {_SESSION} FROM sessions WHERE id IN ({{rows}})"
+                rows = with_keys(connection, query, sorted({key[0] for key in keys}))
+        return {key: Session(*row[3:]) for row in rows if (key := row[:3]) in keys and row[4] != _BLANK}
 
     def samples(self, today: int) -> list[Sample]:
         """The baselines of all replicas, over the days that count."""
@@ -100,19 +127,21 @@ class Writer:
         rest: list[Joined] = [
             partial(_save_sessions, sessions=changes.sessions, now=now),
             partial(_save_samples, samples=changes.samples),
+            partial(mail.send, sender=self._name, steps_by_trace=changes.mail),
+            partial(self._release, changes=changes),
             *joined,
         ]
+        save_updates = partial(self._save_updates, changes=changes, now=now)
         try:
-            self._commit(checkpoint, [partial(self._save_updates, updates=updates, now=now), *rest])
+            self._commit(checkpoint, changes, [partial(save_updates, updates=updates), *rest])
         except Exception as error:
             if _may_pass(error):
                 raise
             apart: list[tuple[str, Joined]] = [
-                (f"a save of trace {one.summary.id.hex()}", partial(self._save_updates, updates=[one], now=now))
-                for one in updates
+                (f"a save of trace {one.summary.id.hex()}", partial(save_updates, updates=[one])) for one in updates
             ]
             apart += [("one save's sessions, baselines or spend", write) for write in rest]
-            self._commit(checkpoint, [partial(self._try, *piece) for piece in apart])
+            self._commit(checkpoint, changes, [partial(self._try, *piece) for piece in apart])
 
     def _try(self, what: str, write: Joined, connection: Connection) -> None:
         try:
@@ -123,11 +152,13 @@ class Writer:
                 raise
             self.on_fault(what)
 
-    def _commit(self, checkpoint: Checkpoint, writes: Iterable[Joined]) -> None:
+    def _commit(self, checkpoint: Checkpoint, changes: Changes, writes: Iterable[Joined]) -> None:
         own = checkpoints.c.writer == self._name
-        with self._database.writing() as connection:
+        with self._source.writing() as connection:
+            self.guard(connection)
             if connection.scalar(select(checkpoints.c.number).where(own, checkpoints.c.number == checkpoint.number)):
-                return
+                return  # `changes.refused` is as the hidden commit left it
+            changes.refused.clear()
             if checkpoint.whole:
                 connection.execute(delete(checkpoints).where(own))
             connection.execute(
@@ -136,7 +167,7 @@ class Writer:
             for write in writes:
                 write(connection)
 
-    def _save_updates(self, connection: Connection, updates: list[Update], now: float) -> None:
+    def _save_updates(self, connection: Connection, updates: list[Update], changes: Changes, now: float) -> None:
         ended = _save_endings(connection, [change for change in updates if change.only_ended], now)
         updates = [change for change in updates if change.summary.id not in ended]
         packed = pack_spans([change.spans for change in updates])
@@ -144,35 +175,40 @@ class Writer:
             len(change.steps) + len(spans) + (_ROW_BYTES if change.version == 1 else 0)
             for change, spans in zip(updates, packed, strict=True)
         ]
-        rows = [(one.version, now, size, *astuple(one.summary)) for one, size in zip(updates, sizes, strict=True)]
+        rows = [
+            (one.version, now, size, self._name if changes.marks.get(one.summary.id) else None, *astuple(one.summary))
+            for one, size in zip(updates, sizes, strict=True)
+        ]
         numbers: dict[bytes, int] = dict(with_rows(connection, _SAVE_SUMMARIES, rows))
-        segments = []
-        for change, spans, size in zip(updates, packed, sizes, strict=True):
-            number, version = numbers.get(change.summary.id), change.version
-            if number is None:
-                number, version = self._merge(connection, change, size, now)
-            if change.steps:
-                segments.append((number, version, change.steps, spans))
+        segments, refused = [], {}
+        for change, spans in zip(updates, packed, strict=True):
+            if (number := numbers.get(change.summary.id)) is None:
+                refused[change.summary.id] = _steps_with_spans(change)
+            elif change.steps:
+                segments.append((number, change.version, change.steps, spans))
         with_rows(connection, "INSERT INTO segments (trajectory, version, steps, spans) VALUES {rows}", segments)
+        mail.send(connection, self._name, refused)
+        changes.refused.update(refused)
 
-    def _merge(self, connection: Connection, change: Update, size: int, now: float) -> tuple[int, int]:
-        """Another replica has written this row, which the refused upsert left locked for us."""
-        [(number, stored)] = _load(connection, [change.summary.id]).items()
-        steps = stored.steps + (unpack_steps(change.steps) if change.steps else [])
-        merged = merge_summaries(stored.summary, change.summary, steps, self._settings)
-        # Past both counts, so that neither writer ever takes the row for its own again.
-        version = max(stored.version, change.version) + 1
-        values = asdict(merged)
-        connection.execute(
-            update(trajectories)
-            .where(trajectories.c.number == number)
-            .values(version=version, saved_at=now, bytes=trajectories.c.bytes + size, **values)
-        )
-        return number, version
+    def _release(self, connection: Connection, changes: Changes) -> None:
+        """Of the trajectories that were closed without a change to their row."""
+        closed = [one for one, marks in changes.marks.items() if marks is None and one not in changes.updates]
+        with_keys(connection, _RELEASE, sorted(closed), [self._name])
+
+
+def _steps_with_spans(change: Update) -> list[Step]:
+    steps = change.unpacked_steps()
+    for step, span in zip(steps, change.spans, strict=True):
+        step.span = span
+    return steps
+
+
+def _fits_an_index(key: SessionKey) -> bool:
+    return len("".join(key).encode()) <= KEY_BYTES
 
 
 def _may_pass(error: Exception) -> bool:
-    return isinstance(error, StoreError) and not isinstance(error, Unstorable)
+    return isinstance(error, (StoreError, Superseded)) and not isinstance(error, Unstorable)
 
 
 def _save_samples(connection: Connection, samples: list[Sample]) -> None:
@@ -192,15 +228,19 @@ def _save_endings(connection: Connection, updates: list[Update], now: float) -> 
     }
 
 
-def _load(connection: Connection, trace_ids: Iterable[bytes]) -> dict[int, Stored]:
-    rows = with_keys(
-        connection, f"SELECT number, version, {_SUMMARY} FROM trajectories WHERE id IN ({{rows}})", trace_ids
-    )
-    found = {number: Stored(summary_from(summary), version, []) for number, version, *summary in rows}
-    query = "SELECT trajectory, steps FROM segments WHERE trajectory IN ({rows}) ORDER BY trajectory, version"
-    for number, steps in with_keys(connection, query, found):
-        found[number].steps += unpack_steps(steps)
-    return found
+def _load(connection: Connection, trace_ids: Iterable[bytes], name: str) -> dict[bytes, Stored]:
+    query = f"SELECT number, version, owner, marks, {_SUMMARY} FROM trajectories WHERE id IN ({{rows}})"
+    found = {}
+    for number, version, owner, marks, *summary in with_keys(connection, query, trace_ids):
+        handed_over = msgpack.decode(marks, type=Marks) if marks else None
+        found[number] = Stored(
+            summary_from(summary), version, [], owner == name, owner not in (None, name), handed_over
+        )
+    query = "SELECT trajectory, version, steps FROM segments WHERE trajectory IN ({rows}) ORDER BY trajectory, version"
+    for number, version, steps in with_keys(connection, query, [n for n, one in found.items() if not one.is_foreign]):
+        if version <= found[number].version:
+            found[number].steps += unpack_steps(steps)
+    return {stored.summary.id: stored for stored in found.values()}
 
 
 def _save_sessions(connection: Connection, sessions: dict[SessionKey, Session], now: float) -> None:

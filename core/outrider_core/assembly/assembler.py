@@ -17,14 +17,14 @@ from outrider_core.assembly.changes import Changes, Stored, Update
 from outrider_core.assembly.endings import Ending, Session, judge
 from outrider_core.assembly.interrupts import Interrupts
 from outrider_core.assembly.lone_calls import LoneCalls, Twin
-from outrider_core.assembly.run import SHORT, Marks, Run
+from outrider_core.assembly.run import QUIET, SHORT, Marks, Run
 from outrider_core.assembly.sealed import Cohort, Sealed, can_be_sealed
 from outrider_core.assembly.shelf import Shelf
 from outrider_core.assembly.strays import Strays
 from outrider_core.assembly.summary import Activity, SessionKey, Summary
 from outrider_core.faults import OnFault, reraise
 from outrider_core.settings import CoreSettings
-from outrider_core.step import NODE, WAIT, Kind, Step, pack_steps, unpack_steps
+from outrider_core.step import NODE, WAIT, Kind, Step, pack_steps
 from outrider_core.words import ACTIVE
 
 _SLICE = 32
@@ -41,6 +41,9 @@ class Assembler:
         # Called as soon as a run has new steps, long before they are settled.
         self.on_change: Callable[[Run], None] | None = None
         self.on_fault: OnFault = reraise
+        # Among replicas, a trace without agent work here may be a trajectory elsewhere.
+        self.has_peers = False
+        self._doubtful: dict[bytes, list[Step]] = {}
         self._vouched = vouched
         self._strays = Strays()
         self._lone_calls = LoneCalls()
@@ -55,7 +58,10 @@ class Assembler:
         self._ended: list[tuple[Summary, Marks, bytes]] = []
 
     def restore(self, stored: Stored, marks: Marks) -> None:
-        """Takes up a trajectory that was open at the last save."""
+        """Takes up a trajectory that was open at the last save, unless it has gone to another replica."""
+        if not stored.is_mine:
+            self._changes.marks[stored.summary.id] = None
+            return
         try:
             run = self.runs[stored.summary.id] = Run(stored.summary.id, marks, stored.version, stored.steps)
             self._lone_calls.match(run.id, [] if marks.absorbed else stored.steps, [])
@@ -70,20 +76,23 @@ class Assembler:
         """Takes steps in, and returns the traces that `fold` needs looked up in the store."""
         runs, arrived = self.runs, self._arrived
         for trace_id, steps in traces.items():
-            if _any_from(NODE, steps) or trace_id in runs or trace_id in self.sealed:
+            if (steps and _any_from(NODE, steps)) or trace_id in runs or trace_id in self.sealed:
                 arrived[trace_id] = steps
                 try:
                     self._lone_calls.match(trace_id, steps, self._twins)
                 except Exception:
                     self.on_fault(f"the search for twins of trace {trace_id.hex()}")
+            elif self.has_peers or not steps:
+                self._doubtful[trace_id] = steps
             else:
                 self._strays.keep(trace_id, steps)
         partners = {trace_id for twin in self._twins for trace_id in (twin.lone_trace, twin.host_trace)}
-        return {trace_id for trace_id in (*arrived, *partners) if trace_id not in runs}
+        return {trace_id for trace_id in (*arrived, *partners, *self._doubtful) if trace_id not in runs}
 
     def fold(self, stored: Mapping[bytes, Stored], now: float) -> Iterator[None]:
         arrived, self._arrived = self._arrived, {}
         twins, self._twins = self._twins, []
+        yield from self._route(arrived, stored)
         for count, trace_id in enumerate(list(arrived), 1):
             steps, run = arrived.pop(trace_id), None
             try:
@@ -111,9 +120,27 @@ class Assembler:
             except Exception:
                 self._give_up(twin.lone_trace)
 
+    def _route(self, arrived: dict[bytes, list[Step]], stored: Mapping[bytes, Stored]) -> Iterator[None]:
+        """Leaves in `arrived` what is this replica's to assemble."""
+        doubtful, self._doubtful = self._doubtful, {}
+        for count, (trace_id, steps) in enumerate(doubtful.items(), 1):
+            if (found := stored.get(trace_id)) and (found.is_foreign or found.marks):
+                arrived[trace_id] = steps
+            elif steps:
+                self._strays.keep(trace_id, steps)
+            if not count % (8 * _SLICE):
+                yield
+        for trace_id, found in stored.items():
+            if found.is_foreign and (steps := arrived.pop(trace_id, [])):
+                self._changes.mail.setdefault(trace_id, []).extend(self._strays.take(trace_id) + steps)
+
     def _give_up(self, trace_id: bytes, run: Run | None = None) -> None:
         """After a fault. The store keeps what was saved of the trajectory, and what has not been counted never is."""
         self.on_fault(f"trace {trace_id.hex()}")
+        self.drop(trace_id, run)
+
+    def drop(self, trace_id: bytes, run: Run | None = None) -> None:
+        """Lets go of a trajectory, and counts nothing more of it."""
         if held := run or self.runs.get(trace_id) or self.sealed.get(trace_id):
             self._count_active(held.active_as, -1)
         self._forget(trace_id)
@@ -123,12 +150,26 @@ class Assembler:
     def _reopen(self, trace_id: bytes, stored: Mapping[bytes, Stored], now: float) -> Run | None:
         """A sealed or closed trajectory as a run again. It takes effect in `_keep_open` or `_seal`."""
         found, sealed = stored.get(trace_id), self.sealed.get(trace_id)
+        if found and found.is_foreign:
+            return None
+        if found and found.marks and sealed is None:
+            return self._adopt(found, found.marks, now)
         if sealed is None:
             return Run(trace_id, Marks.of_stored(found.summary, now), found.version, found.steps) if found else None
         unsaved = self._changes.updates.get(trace_id)
-        steps = (found.steps if found else []) + (unpack_steps(unsaved.steps) if unsaved else [])
+        steps = (found.steps if found else []) + (unsaved.unpacked_steps() if unsaved else [])
         run = Run(trace_id, sealed.unseal(), sealed.version, steps)
         run.active_as, run.due = sealed.active_as, now
+        return run
+
+    def _adopt(self, found: Stored, marks: Marks, now: float) -> Run:
+        """Its waits begin anew: they were on another replica's clock."""
+        marks.heard, marks.uncounted = now, dict.fromkeys(marks.uncounted, now)
+        run = Run(found.summary.id, marks, found.version, found.steps)
+        run.due = now + QUIET
+        self._update(run)
+        self._keep_open(run)
+        self._announce(run)
         return run
 
     def _keep_open(self, run: Run) -> None:
@@ -255,7 +296,7 @@ class Assembler:
             spans.append(step.span)
             step.span = b""
         if earlier := self._changes.updates.get(run.id):
-            steps, spans = unpack_steps(earlier.steps) + steps, earlier.spans + spans
+            steps, spans = earlier.unpacked_steps() + steps, earlier.spans + spans
         else:
             run.version += 1
         self._changes.updates[run.id] = Update(summary, run.version, pack_steps(steps) if steps else b"", spans)
@@ -278,6 +319,14 @@ class Assembler:
         if trace_id in self.runs:
             self.runs[trace_id].marks.resumed = True
             self.recheck(trace_id)
+
+    def paused_sessions(self) -> set[SessionKey]:
+        return self._interrupts.sessions()
+
+    def follow_sessions(self, sessions: Mapping[SessionKey, Session]) -> None:
+        """Resumes the paused graphs whose session has gone on at another replica."""
+        for key, session in sessions.items():
+            self._resume(self._interrupts.follow_session(key, session.last_ns))
 
     def ended_sessions(self) -> set[SessionKey]:
         """The sessions that `conclude` needs looked up in the store."""

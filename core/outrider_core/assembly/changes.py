@@ -9,7 +9,7 @@ from outrider_core.assembly.endings import Ending, Session
 from outrider_core.assembly.run import Marks, Run
 from outrider_core.assembly.settled import Settled
 from outrider_core.assembly.summary import SessionKey, Summary
-from outrider_core.step import Step
+from outrider_core.step import Step, unpack_steps
 
 
 @dataclass(slots=True)
@@ -17,6 +17,9 @@ class Stored:
     summary: Summary
     version: int
     steps: list[Step]
+    is_mine: bool = False  # this writer has it open
+    is_foreign: bool = False  # another has, and its steps were not read
+    marks: Marks | None = None  # it is open, and its writer has gone
 
 
 class Update(msgspec.Struct, gc=False):
@@ -25,6 +28,9 @@ class Update(msgspec.Struct, gc=False):
     steps: bytes  # the new ones, packed; empty when only the summary changed
     spans: list[bytes]  # for each of them its span, or nothing where there is no content to keep
     only_ended: bool = False  # nothing changed but the status and the anomalies
+
+    def unpacked_steps(self) -> list[Step]:
+        return unpack_steps(self.steps) if self.steps else []
 
 
 @dataclass(slots=True)
@@ -38,3 +44,7 @@ class Changes:
     endings: list[Ending] = field(default_factory=list)
     sessions: dict[SessionKey, Session] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
+    # New steps, with their spans, of trajectories that another replica has open. That one counts and ends them.
+    mail: dict[bytes, list[Step]] = field(default_factory=dict)
+    # Filled by the save: the updates that were mailed instead, because another replica was first.
+    refused: set[bytes] = field(default_factory=set)

@@ -30,3 +30,10 @@ class Interrupts:
             if key in self._waiting and step.kind >= NODE and step.start >= self._waiting[key][1]:
                 return self._waiting.pop(key)[0]
         return b""
+
+    def sessions(self) -> set[SessionKey]:
+        return set(self._waiting)
+
+    def follow_session(self, key: SessionKey, last_ns: int) -> bytes:
+        """The same for a session that is only known to have had a span at that time."""
+        return self._waiting.pop(key)[0] if key in self._waiting and last_ns > self._waiting[key][1] else b""

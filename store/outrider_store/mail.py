@@ -1,0 +1,45 @@
+"""Steps that reached one replica while another had their trajectory open."""
+
+from collections.abc import Iterable, Mapping
+
+import zstandard
+from sqlalchemy import Connection, func, select
+
+from outrider_core.step import Step, pack_steps, unpack_steps
+from outrider_store.database import notify, with_keys, with_rows
+from outrider_store.tables import mail, trajectories
+
+MAIL = "mail"
+MOST_AT_ONCE = 2_000
+
+
+def send(connection: Connection, sender: str, steps_by_trace: Mapping[bytes, list[Step]]) -> None:
+    if steps_by_trace:
+        compress = zstandard.ZstdCompressor(level=-1).compress
+        rows = [(trace_id, sender, compress(pack_steps(steps))) for trace_id, steps in steps_by_trace.items()]
+        with_rows(connection, "INSERT INTO mail (trace_id, sender, steps) VALUES {rows}", rows)
+        notify(connection, MAIL)
+
+
+def collect(connection: Connection, name: str) -> tuple[list[int], dict[bytes, list[Step]]]:
+    """The numbers of the oldest letters for that writer, and their steps. They stay until `discard`."""
+    owner = select(trajectories.c.owner).where(trajectories.c.id == mail.c.trace_id).scalar_subquery()
+    query = select(mail.c.number, mail.c.trace_id, mail.c.steps).where(func.coalesce(owner, mail.c.sender) == name)
+    rows = connection.execute(query.order_by(mail.c.number).limit(MOST_AT_ONCE)).all()
+    traces: dict[bytes, list[Step]] = {}
+    for _, trace_id, packed in rows:
+        traces.setdefault(trace_id, []).extend(_unpack(packed))
+    return [row[0] for row in rows], traces
+
+
+def discard(connection: Connection, numbers: Iterable[int]) -> None:
+    with_keys(connection, "DELETE FROM mail WHERE number IN ({rows})", numbers)
+
+
+def on_its_way(connection: Connection, trace_id: bytes) -> list[Step]:
+    letters = connection.scalars(select(mail.c.steps).where(mail.c.trace_id == trace_id).order_by(mail.c.number))
+    return [step for packed in letters for step in _unpack(packed)]
+
+
+def _unpack(packed: bytes) -> list[Step]:
+    return unpack_steps(zstandard.decompress(packed))

@@ -1,0 +1,101 @@
+"""Which writers are running, and what becomes of the open trajectories of one that is not."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, delete, select, update
+
+from outrider_store import mail, tables
+from outrider_store.database import Database, notify, with_rows
+from outrider_store.tables import checkpoints, messages, replicas, writers
+
+ROSTER = "roster"
+LEFT = -1  # in place of a heartbeat
+
+_JOIN = """
+    INSERT INTO writers (name, session, spend_number, pending_spend) VALUES {rows}
+    ON CONFLICT (name) DO UPDATE SET session = excluded.session, gone_at = NULL"""
+_APPEAR = """
+    INSERT INTO replicas (name, beat, is_watched, about) VALUES {rows}
+    ON CONFLICT (name) DO UPDATE SET beat = excluded.beat, about = excluded.about"""
+_FREE = """
+    UPDATE trajectories SET owner = NULL, version = version + 1, marks = handed.column2
+    FROM (VALUES {rows}) AS handed WHERE id = handed.column1 AND owner = handed.column3 RETURNING id"""
+
+
+class Superseded(Exception):
+    """Another has taken over this writer's open trajectories, so what it holds in memory is void."""
+
+
+class Membership:
+    def __init__(self, database: Database, name: str) -> None:
+        """`name` is that of the replica's journal."""
+        self.name = name
+        self._database = database
+        self._session = uuid.uuid4().hex
+
+    def join(self) -> None:
+        with self._database.writing() as connection:
+            with_rows(connection, _APPEAR, [(self.name, time.time_ns(), False, b"")])
+            with_rows(connection, _JOIN, [(self.name, self._session, time.time_ns(), b"")])
+            connection.execute(delete(messages).where(messages.c.recipient == self.name))
+            notify(connection, ROSTER)
+
+    def confirm(self, connection: Connection) -> None:
+        """Raises Superseded, or keeps a takeover waiting until the transaction ends."""
+        own = select(writers.c.name).where(writers.c.name == self.name, writers.c.session == self._session)
+        if not connection.scalar(own.with_for_update()):
+            raise Superseded
+
+    def beat(self, is_watched: bool, about: bytes, is_news: bool) -> None:
+        own = update(replicas).where(replicas.c.name == self.name)
+        with self._database.writing(durable=False) as connection:
+            if not connection.execute(own.values(beat=time.time_ns(), is_watched=is_watched, about=about)).rowcount:
+                raise Superseded
+            if is_news:
+                notify(connection, ROSTER)
+
+    def leave(self) -> None:
+        with self._database.writing() as connection:
+            connection.execute(update(replicas).where(replicas.c.name == self.name).values(beat=LEFT, about=b""))
+            notify(connection, ROSTER)
+
+    def others(self) -> Sequence[Any]:
+        with self._database.reading() as connection:
+            return connection.execute(select(replicas).where(replicas.c.name != self.name)).all()
+
+    def take_over(self, name: str, beat: int, open_marks: Callable[[Iterable[bytes]], Mapping[bytes, bytes]]) -> int:
+        """Frees a writer's open trajectories, unless its heart has beaten since. Returns how many.
+
+        Whoever gets the next span of one takes it up. An empty letter to this replica sees to it that someone does.
+        """
+        with self._database.writing() as connection:
+            if not connection.execute(
+                delete(replicas).where(replicas.c.name == name, replicas.c.beat == beat)
+            ).rowcount:
+                return 0
+            gone = {"session": None, "gone_at": time.time(), "pending_spend": b""}
+            connection.execute(update(writers).where(writers.c.name == name).values(gone))
+            self.confirm(connection)
+            states = select(checkpoints.c.state).where(checkpoints.c.writer == name).order_by(checkpoints.c.number)
+            handed = [(*pair, name) for pair in sorted(open_marks(connection.scalars(states)).items())]
+            freed = with_rows(connection, _FREE, handed)
+            mail.send(connection, self.name, {row[0]: [] for row in freed})
+            connection.execute(update(tables.mail).where(tables.mail.c.sender == name).values(sender=self.name))
+            connection.execute(delete(messages).where(messages.c.recipient == name))
+            notify(connection, ROSTER)
+        return len(freed)
+
+    def post(self, bodies: Mapping[str, bytes]) -> None:
+        """By recipient."""
+        with self._database.writing(durable=False) as connection:
+            with_rows(connection, "INSERT INTO messages (recipient, body) VALUES {rows}", list(bodies.items()))
+            for recipient in bodies:
+                notify(connection, recipient)
+
+    def take_messages(self) -> list[bytes]:
+        own = delete(messages).where(messages.c.recipient == self.name).returning(messages.c.number, messages.c.body)
+        with self._database.writing(durable=False) as connection:
+            return [row[1] for row in sorted(connection.execute(own))]
