@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Protocol, TypeVar
@@ -27,6 +27,7 @@ from outrider_receiver.pausing import in_slices, wait_for
 from outrider_receiver.reading import Traces, read_records
 from outrider_receiver.records import ASSEMBLED, LOG_KINDS, Entry, Kind, Record
 from outrider_receiver.sampling.sampler import Sampler
+from outrider_receiver.sharing import Sharing
 from outrider_store.database import StoreError
 from outrider_store.store import TRAJECTORIES, Store
 from outrider_store.writer import Checkpoint, Joined, Writer
@@ -42,7 +43,8 @@ _READ_SPANS, _READ_BYTES = 3_000, 2 * 2**20
 # When assembly is this far behind, senders wait a little for their answer.
 _BEHIND_BYTES, _LONGEST_PACING = 8 * 2**20, 0.5
 _GATHER_SECONDS = 0.02
-_RELOAD_BASELINES_EVERY = 600
+# Among replicas sooner, as far as that takes next to no time.
+_RELOAD_BASELINES_EVERY, _RELOAD_SHARED_BASELINES_EVERY = 600, 5
 
 
 class Consumer(Protocol):
@@ -62,6 +64,8 @@ class Pipeline:
         vouched: Container[bytes] = (),
     ) -> None:
         self.consumers: list[Consumer] = []
+        # Long work that a consumer does ahead of `consume`, pausing now and then.
+        self.preparations: list[Callable[[Changes], Iterable[None]]] = []
         self.sampler: Sampler | None = None
         # Each sees the spans and logs before the save that accounts for them: request, tenant, is logs, arrival.
         self.event_readers: list[Callable[[bytes, str, bool, float], Iterator[None]]] = []
@@ -79,26 +83,41 @@ class Pipeline:
         # Always the same one: each thread that has once held a large save keeps that memory.
         self._store_thread = ThreadPoolExecutor(1, "store")
 
-        checkpoints = self._writer.checkpoints()
+        self.sharing = Sharing(store, journal.files.name, self._writer, self.assembler, self._ask)
+        self._restore(self.sharing.join() if store.was_there_at_start else [])
+
+        self._wake = asyncio.Event()
+        self._advanced = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._wanted = self._save_wanted = self._turns_begun = self._turns_done = self._turn_wanted = 0
+        self._stopping = self._store_fails = self._has_restored = False
+        self._unsaved_spans = 0
+        self._unsaved_since: float | None = None
+        self._unread_since: float | None = None
+        self._saved_at = self._baselines_due = -float("inf")
+        journal.followers.append(self._note_written)
+        health.gauges.append(self._readings)
+
+    def _restore(self, checkpoints: list[tuple[int, bytes]]) -> None:
+        journal = self._journal
         self._restored = progress.replay((state for _, state in checkpoints), journal.start)
         self._checkpoint = checkpoints[-1][0] if checkpoints else 0
         self._changes_since_whole = len(self._restored.marks) + len(self._restored.counters) + len(checkpoints)
         self._position = self._saved_position = min(max(self._restored.position, journal.start), journal.end)
         self._clock = progress.Clock(self._restored.clock)
-        counters.restore(self._restored.counters)
+        self._counters.restore(self._restored.counters)
         journal.cursors[_CURSOR] = self._position
 
-        self._wake = asyncio.Event()
-        self._advanced = asyncio.Event()
-        self._hurry = asyncio.Event()
-        self._wanted = self._save_wanted = 0
-        self._stopping = self._store_fails = self._has_restored = False
-        self._unsaved_spans = 0
-        self._unsaved_since: float | None = None
-        self._unread_since: float | None = None
-        self._saved_at = self._baselines_at = -float("inf")
-        journal.followers.append(self._note_written)
-        health.gauges.append(self._readings)
+    async def await_the_store(self) -> None:
+        """Before `run`, if PostgreSQL was not there at the start."""
+        self._restore(await self._ask(self.sharing.join))
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    @property
+    def store_fails(self) -> bool:
+        return self._store_fails
 
     @property
     def position(self) -> int:
@@ -117,8 +136,11 @@ class Pipeline:
             behind = self._journal.end - self._position
             if behind:
                 await self._assemble()
-            every = _SAVE_EVERY_WATCHED if self._store.is_watched(TRAJECTORIES) else _SAVE_EVERY
-            if self._saved_position < self._save_wanted <= self._position:
+            every = (
+                _SAVE_EVERY_WATCHED if self._store.is_watched(TRAJECTORIES) or self.sharing.is_urgent else _SAVE_EVERY
+            )
+            is_awaited = self._saved_position < self._save_wanted or self._turns_begun < self._turn_wanted
+            if is_awaited and self._save_wanted <= self._position:
                 every = 0
             wait = self._saved_at + every - time.monotonic()
             if wait <= 0 or self._unsaved_spans >= _SAVE_SPANS or self._position - self._saved_position >= _SAVE_BYTES:
@@ -140,10 +162,11 @@ class Pipeline:
         self._wanted = wanted = self._journal.end
         await self._until(lambda: self._has_restored and self._position >= wanted)
 
-    async def saved(self) -> None:
-        """Returns once all that is in the journal now is in the store."""
+    async def saved(self, with_mail: bool = False) -> None:
+        """Returns once all that is in the journal now, or in the mail too, is in the store."""
         self._save_wanted = wanted = self._journal.end
-        await self._until(lambda: self._saved_position >= wanted)
+        turn = self._turn_wanted = self._turns_begun + 1 if with_mail else self._turn_wanted
+        await self._until(lambda: self._saved_position >= wanted and self._turns_done >= turn)
 
     async def pace(self) -> None:
         """Slows senders to the speed of assembly, so that metrics and budgets stay current under overload."""
@@ -189,6 +212,8 @@ class Pipeline:
             self._clock.follow(entry.time)
             self._unsaved_since = self._unsaved_since or entry.time
             self._unsaved_spans += entry.items
+            if entry.kind is Kind.LIVE:
+                self.sharing.note_live_spans()
         if position == end:  # a steady flow of logs may never let `_save` find the journal read to its end
             self._clock.follow(read_at)
         self._unread_since = None if position == self._journal.end else read_at
@@ -216,12 +241,16 @@ class Pipeline:
         self._saved_at, today = time.monotonic(), int(now // DAY)
         if self._position == self._journal.end:
             self._clock.follow(now)
-        if self._saved_at - self._baselines_at > _RELOAD_BASELINES_EVERY:
+        self._turns_begun += 1
+        if self._saved_at > self._baselines_due:
             assembler.baselines = await self._ask(lambda: Baselines(self._writer.samples(today)))
-            self._baselines_at = self._saved_at
+            soonest = _RELOAD_SHARED_BASELINES_EVERY if self._store.is_shared else _RELOAD_BASELINES_EVERY
+            pause = max(200 * (time.monotonic() - self._saved_at), soonest)
+            self._baselines_due = self._saved_at + min(pause, _RELOAD_BASELINES_EVERY)
+        await self.sharing.collect(self._clock.now)
         if self.sampler:
             await self.sampler.review(self._position, self._is_open, now, self._ask)
-        await in_slices(assembler.settle(self._clock.now, _SAVE_ENDINGS))
+        await in_slices(assembler.settle(self.sharing.horizon(self._clock.now), _SAVE_ENDINGS))
         wanted = assembler.ended_sessions()
         await in_slices(assembler.conclude(await self._ask(self._writer.sessions, wanted) if wanted else {}, today))
         changes = assembler.take_changes()
@@ -229,12 +258,16 @@ class Pipeline:
             await in_slices(tally(changes, self._counters, now))
         while self.counts:
             self._counters.add(*self.counts.pop())
-        joined = []
+        for prepare in self.preparations:
+            with self._at_worst_losing("one save's spend"):
+                await in_slices(prepare(changes))
+        joined = self.sharing.writes(changes)
         for consumer in self.consumers:
             with self._at_worst_losing(f"one save's changes to {type(consumer).__name__}"):
                 if write := consumer.consume(changes):
                     joined.append(write)
         if not (changes.marks or joined or self._counters.has_unsaved) and self._position == self._saved_position:
+            await self._end_turn(changes)
             return
         proposal = None
         if self.sampler:
@@ -247,6 +280,7 @@ class Pipeline:
         checkpoint = self._next_checkpoint(changes)
         await self._ask(self._writer.save, changes, checkpoint, now, joined)
         self._counters.publish()
+        await self._end_turn(changes)
         if assembler.is_due(self._clock.now):
             self._saved_at = -float("inf")
         self._saved_position, self._unsaved_spans, self._unsaved_since = self._position, 0, None
@@ -256,6 +290,11 @@ class Pipeline:
             self._store.announce(TRAJECTORIES)
         if self.sampler and proposal:
             await self.sampler.follow(proposal)
+
+    async def _end_turn(self, changes: Changes) -> None:
+        await self.sharing.conclude(changes, self._clock.now)
+        self._turns_done += 1
+        self._advance()
 
     def _is_open(self, trace_id: bytes) -> bool:
         return trace_id in self.assembler.runs or trace_id in self.assembler.sealed
