@@ -19,28 +19,32 @@ PLANTED = "pl4nted"
 
 def test_no_secret_is_shown_or_written_and_the_data_directory_is_private(new_sidecar, new_sink, tmp_path):
     sink = new_sink("http").start()
-    sink.refuse = lambda delivery: (401, "who are you?")
     tokens = {f"OUTRIDER_{name.upper()}": f"{PLANTED}-{name}" for name in NAMES}
     forward = {"endpoint": sink.url, "headers": {"authorization": f"Basic {PLANTED}"}}
-    shown = []
+    (tmp_path / "key").write_text(f"{PLANTED}-judge\n")
+    judge = {"endpoint": sink.url, "model": "gpt-4o-mini", "api_key_file": str(tmp_path / "key")}
+    shown, offered = [], set()
+    sink.refuse = lambda delivery: offered.add(delivery.headers["authorization"]) or (401, "who are you?")
     with postgres() as url:
         store = {"url": url.replace("@", f":{PLANTED}@") + f"?sslpassword={PLANTED}"}
-        sidecar = new_sidecar(env=tokens, forward=forward, store=store, budgets=[{"usd_per_hour": 1}]).start(umask=0)
+        features = {"budgets": [{"usd_per_hour": 1}], "sampling": {"enabled": True}, "outcomes": {"judge": judge}}
+        sidecar = new_sidecar(env=tokens, forward=forward, store=store, **features).start(umask=0)
 
         def command(*arguments):
             done = outrider(*arguments, "--url", sidecar.url, env=tokens)
             shown.append(done.stdout + done.stderr)
             return shown[-1]
 
-        spans = run()
+        spans = run(attrs={"input.value": "Where is my parcel?", "output.value": "At your door."})
         for role in ("ingest", "viewer"):
             shown.append(sidecar.post(request(*spans), sidecar.bearer(role)).text)
-        eventually(sidecar.listed)
+        eventually(lambda: offered == {f"Basic {PLANTED}", f"Bearer {PLANTED}-judge"}, timeout=60)
         stop = f"{sidecar.url}/api/trajectories/{spans[0].trace_id.hex()}/stop"
         for role, key in (("viewer", PLANTED), ("operator", PLANTED), ("operator", [PLANTED])):
             reply = sidecar.client.post(stop, json={"key": key}, headers=sidecar.bearer(role))
             shown += [reply.text, str(reply.headers)]
         shown.append(str(sidecar.client.post(f"{sidecar.url}/sign-in", headers=sidecar.bearer("operator")).headers))
+        assert "At your door." in command("outcomes", "--json")
         assert "key_error" in command("audit", "--json")
         assert "HTTP 401" in command("doctor")
 

@@ -135,7 +135,7 @@ def test_memory_does_not_grow_with_the_store(source, target):
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
 def test_a_sidecar_goes_on_from_the_copy_where_it_was(new_sidecar, new_sink, postgres_url, ending):
     sink = new_sink().start()
-    sidecar = new_sidecar(forward=sink.url, budgets=[{"usd_per_day": 100}]).start()
+    sidecar = new_sidecar(forward=sink.url).start()
     finished, still_open = [run(calls=2, attrs={"user.id": "a\x00b"}) for _ in range(5)], agent("patient")
     early = chat(still_open)
     sidecar.send(*(request(*spans) for spans in finished), request(early, chat(still_open)))
@@ -146,11 +146,21 @@ def test_a_sidecar_goes_on_from_the_copy_where_it_was(new_sidecar, new_sink, pos
         return outrider("copy-store", "--data-dir", sidecar.data_dir, "--to", postgres_url)
 
     def stored():
-        paths = ["/api/holds", "/api/audit", *(f"/api/trajectories/{spans[0].trace_id.hex()}" for spans in finished)]
+        paths = [
+            "/api/holds",
+            "/api/audit",
+            "/api/outcomes",
+            *(f"/api/trajectories/{spans[0].trace_id.hex()}" for spans in finished),
+        ]
         return [sidecar.get(path).raise_for_status().json() for path in paths]
 
+    def counters():
+        samples = [one for one in sidecar.metrics.all if one.name.endswith(("_total", "_sum", "_bucket"))]
+        return sorted((s.name, str(s.labels), s.value) for s in samples if s.labels.get("agent_id") == "support")
+
     assert "already in use" in command().stderr
-    before = stored()
+    eventually(lambda: len(sidecar.get("/api/outcomes").json()["outcomes"]) == 5)
+    before = stored(), counters()
     sidecar.send(request(chat(still_open)))  # after a kill, this one is in the journal alone
     getattr(sidecar, ending)()
     done = command()
@@ -160,7 +170,7 @@ def test_a_sidecar_goes_on_from_the_copy_where_it_was(new_sidecar, new_sink, pos
     (sidecar.data_dir / "outrider.db").unlink()
     sidecar.env["OUTRIDER_STORE__URL"] = postgres_url
     sidecar.start()
-    assert (stored(), sidecar.metrics.total("agent_trajectories_total")) == (before, 5)
+    assert (stored(), counters()) == before
     assert sidecar.show(still_open.trace_id)["status"] == "running"
 
     sidecar.send(request(early, still_open), request(*finished[0]), request(*run()))
