@@ -11,7 +11,8 @@ from typing import Any
 
 import hyperscan
 
-from outrider_core.wire import Span
+from outrider_core.dialects.values import Memo
+from outrider_core.wire import KeyValue, ShallowSpan, Span
 
 REDACTED = b"[redacted]"
 _SECRET_NAME = (
@@ -148,13 +149,26 @@ def clean_text(text: bytes) -> bytes:
 def clean_span(encoded: bytes) -> bytes:
     if not suspect(encoded):
         return encoded
-    span = Span.FromString(encoded)
+    shallow = ShallowSpan.FromString(encoded)
+    attributes = ShallowSpan(attributes=map(_CLEANED.__getitem__, shallow.attributes[:]))
+    shallow.ClearField("attributes")
+    span = Span.FromString(shallow.SerializeToString())
     span.name = clean_text(span.name)
     span.status.message = clean_text(span.status.message)
-    for owner in (span, *span.events, *span.links):
+    for owner in (*span.events, *span.links):
         _clean_attributes(owner.attributes)
-    cleaned: bytes = span.SerializeToString()
+    cleaned: bytes = span.SerializeToString() + attributes.SerializeToString()
     return cleaned
+
+
+def _clean_attribute(encoded: bytes) -> bytes:
+    _clean_attributes([pair := KeyValue.FromString(encoded)])
+    cleaned: bytes = pair.SerializeToString()
+    return cleaned
+
+
+# Some producers put a suspect key into every span, among dozens of attributes that never change.
+_CLEANED = Memo(_clean_attribute, 4_000)
 
 
 def _clean_attributes(attributes: Any) -> None:

@@ -69,8 +69,10 @@ _declare(
     Request={"resources": (1, ["Resource"])},
     Resource={"resource": (1, _BYTES), "scopes": (2, ["Scope"]), "schema_url": (3, _BYTES)},
     Scope={"scope": (1, _BYTES), "items": (2, [_BYTES]), "schema_url": (3, _BYTES)},
+    Span={"attributes": (9, [_BYTES])},
 )
 Envelope = message_class("envelope.Request")
+ShallowSpan = message_class("envelope.Span")
 
 # 3. Columns: protobuf merges the repeats of a message that is declared singular, and appends to its repeated fields.
 _declare(

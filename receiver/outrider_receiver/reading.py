@@ -1,6 +1,7 @@
 """Reads journal records into steps, so that a span that the reader fails on costs only itself."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from outrider_core.dialects.reader import Reader
 from outrider_core.faults import OnFault
@@ -10,6 +11,7 @@ from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.records import Entry, Kind, Signal
 
 Traces = dict[bytes, list[Step]]
+_SMALL_BYTES = 64 * 1024
 
 
 def read_records(
@@ -17,8 +19,8 @@ def read_records(
 ) -> Iterator[int]:
     """Fills `traces`, which must be empty, and pauses now and then."""
     try:
-        for entry, request in records:
-            yield from reader.read(request, entry.tenant, traces, entry.kind is Kind.LIVE)
+        for (tenant, live, _), alike in groupby(records, _joins_with):
+            yield from reader.read(b"".join([request for _, request in alike]), tenant, traces, live)
     except Exception:
         traces.clear()  # the last of its steps have not been redacted
         for entry, request in records:
@@ -28,6 +30,12 @@ def read_records(
             for single in split(request, 1):
                 _read_whole(reader, entry, single, traces, on_fault)
                 yield 1
+
+
+def _joins_with(record: tuple[Entry, bytes]) -> tuple[str, bool, int]:
+    """Small requests are read as one. A large one gains less than the copy would cost."""
+    entry = record[0]
+    return entry.tenant, entry.kind is Kind.LIVE, entry.position if entry.size > _SMALL_BYTES else -1
 
 
 def _read_whole(reader: Reader, entry: Entry, request: bytes, traces: Traces, on_fault: OnFault | None = None) -> bool:

@@ -48,13 +48,15 @@ class _Recent:
             self.young.setdefault((step.origin.service, tokens), []).append(entry)
 
     def like(self, step: Step) -> list[tuple[bytes, Step]]:
-        """Those whose input count does not rule them out."""
-        tokens = _input(step)
+        """Those that neither their input count nor their time rules out."""
+        tokens, key = _input(step), step.key or None
+        earliest, latest = step.start - sameness.SLACK_NS, step.end + sameness.SLACK_NS
         return [
             entry
             for wanted in ((tokens, _NO_INPUT if tokens else _ANY_INPUT))
             for generation in (self.old, self.young)
             for entry in generation.get((step.origin.service, wanted), ())[-_CANDIDATES:]
+            if ((other := entry[1]).end >= earliest and other.start <= latest) or other.key == key
         ]
 
 

@@ -6,7 +6,7 @@ from outrider_core.prices.names import family
 from outrider_core.step import ERROR, MODEL, STOPPED, Step, Usage
 
 # Some libraries keep time in milliseconds, and some end their span from another thread.
-_SLACK_NS = 5_000_000
+SLACK_NS = 5_000_000
 # Mock and local servers answer with short ids that repeat.
 _SHORTEST_UNIQUE_KEY = 10
 
@@ -36,7 +36,7 @@ def same_key(one: Step, other: Step) -> bool:
 def same_by_timing(one: Step, other: Step) -> bool:
     """Two libraries saw it at the same time, and nothing tells the two records apart."""
     outer, inner = by_duration(one, other)
-    if one.source == other.source or inner.start < outer.start - _SLACK_NS or inner.end > outer.end + _SLACK_NS:
+    if one.source == other.source or inner.start < outer.start - SLACK_NS or inner.end > outer.end + SLACK_NS:
         return False
     if one.key and other.key:
         return one.key == other.key

@@ -10,7 +10,7 @@ import msgspec
 
 from outrider_core.dialects import keys
 from outrider_core.dialects.usage import COUNT_FACTS
-from outrider_core.dialects.values import Raw, decode, encode
+from outrider_core.dialects.values import Memo, Raw, as_bytes, decode, encode
 
 # The facts with few distinct values, which together decide a span's kind, names and rates.
 SHAPE_FACTS = (
@@ -36,6 +36,7 @@ SHAPE_FACTS = (
 )
 # Every list of values ends with an empty one, so that an absent fact needs no branch.
 ABSENT = -1
+_ENCODED = Memo(encode, 4_000)
 _PROVIDER_KEY = re.compile(r"llm\.\w+\.(\w+)")
 
 
@@ -54,18 +55,18 @@ class Vocabulary:
                 self.facts_by_key.setdefault(name, []).append((fact, rank))
         self.content_keys = tuple(key for fact in keys.CONTENT_FACTS for key in keys_by_fact[fact])
         self.metadata_keys = [key for key in self.facts_by_key if key.startswith("metadata.")]
-        self._metadata_names = [key.removeprefix("metadata.") for key in self.metadata_keys]
+        fields = {f"field{at}": key.removeprefix("metadata.") for at, key in enumerate(self.metadata_keys)}
+        self._metadata = msgspec.defstruct("Metadata", [(field, Any, None) for field in fields], rename=fields)
+        self._decode_metadata = msgspec.json.Decoder(self._metadata).decode
 
     def unpack_metadata(self, raw: Raw) -> list[Raw]:
         """The values of `metadata_keys` inside a JSON attribute."""
-        found = decode(raw)
         try:
-            found = msgspec.json.decode(found) if isinstance(found, str) else found
-        except (msgspec.DecodeError, RecursionError):
-            found = None
-        if not isinstance(found, dict):
-            found = {}
-        return [b"" if (value := found.get(name)) is None else encode(str(value)) for name in self._metadata_names]
+            text = as_bytes(raw)
+            found = self._decode_metadata(text) if text else msgspec.convert(decode(raw), self._metadata)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            found = self._metadata()
+        return [b"" if value is None else _ENCODED[str(value)] for value in msgspec.structs.astuple(found)]
 
 
 class Layout:

@@ -43,6 +43,9 @@ _BANDS = re.compile(r"\s*(\d{1,9})\s*,\s*(\d{1,9})\s*")
 # LangChain wraps a tool's arguments together with the run's tags and counters, which differ on every call.
 _WRAPPED_ARGUMENTS = re.compile(rb'\{"input_str": "((?:[^"\\]|\\.)*)"')
 
+# A resource's service, environment, version and grade bands.
+_Sender = tuple[str, str, str, tuple[int, int] | None]
+
 
 @dataclass(slots=True, frozen=True)
 class _Shape:
@@ -85,14 +88,18 @@ class Reader:
 
         In a `live` request, an end time of 0 means that the span has only started.
         """
+        # A batch from many processes has many small scopes, and each slice has a cost.
+        alike: dict[tuple[_Sender, str], list[bytes]] = {}
         for resource in Envelope.FromString(request).resources:
-            service, environment, version, bands = self._resources[resource.resource]
-            origin = Origin(service, environment, tenant, bands)
+            sender = self._resources[resource.resource]
             for scope in resource.scopes:
-                for at in range(0, len(scope.items), _SLICE):
-                    spans = scope.items[at : at + _SLICE]
-                    self._read_spans(spans, origin, version, self._sources[scope.scope], live, traces)
-                    yield len(spans)
+                alike.setdefault((sender, self._sources[scope.scope]), []).extend(scope.items[:])
+        for ((service, environment, version, bands), source), all_spans in alike.items():
+            origin = Origin(service, environment, tenant, bands)
+            for at in range(0, len(all_spans), _SLICE):
+                spans = all_spans[at : at + _SLICE]
+                self._read_spans(spans, origin, version, source, live, traces)
+                yield len(spans)
 
     def _read_spans(
         self, spans: list[bytes], origin: Origin, version: str, source: str, live: bool, traces: dict[bytes, list[Step]]
@@ -273,7 +280,7 @@ def _read_source(raw: bytes) -> str:
     return as_name(InstrumentationScope.FromString(raw).name.decode(errors="replace"))
 
 
-def _read_resource(raw: bytes) -> tuple[str, str, str, tuple[int, int] | None]:
+def _read_resource(raw: bytes) -> _Sender:
     found = plain_attributes(Resource.FromString(raw).attributes)
     return (
         as_name(found.get("service.name")) or "unknown_service",

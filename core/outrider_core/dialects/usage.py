@@ -31,6 +31,8 @@ Correction = Callable[[list[int | None]], None]
 _GOOGLE_RESOURCES = ("models/", "projects/", "publishers/", "tunedModels/")
 _REASONING_APART_FROM_OUTPUT = ("gemini", "grok")
 _NUMBER_FIELD = re.compile(r"\b(\w{1,40})['\"]?(?:: ?|=)(\d{1,13})\b")
+# For each field of a usage object its fact, sorting so that the likeliest name comes last and wins.
+_USAGE_FACTS = {name: (-rank, fact) for fact, names in keys.USAGE_OBJECT.items() for rank, name in enumerate(names)}
 
 
 def read_usage(counts: list[int | None], attributes_dropped: bool) -> Usage | None:
@@ -69,10 +71,10 @@ def read_usage(counts: list[int | None], attributes_dropped: bool) -> Usage | No
 
 def fill_from_usage_object(counts: Iterable[int | None], text: str) -> list[int | None]:
     """Adds the counts that only the provider's own usage object has."""
-    fields: dict[str, int] = {}
-    for name, number in _NUMBER_FIELD.findall(text):
-        fields.setdefault(name, min(int(number), MAX_COUNT))
-    found = {fact: next((fields[k] for k in names if k in fields), None) for fact, names in keys.USAGE_OBJECT.items()}
+    fields = {name: min(int(number), MAX_COUNT) for name, number in reversed(_NUMBER_FIELD.findall(text))}
+    found: dict[str, int | None] = dict.fromkeys(keys.USAGE_OBJECT)
+    for name in sorted(fields.keys() & _USAGE_FACTS, key=_USAGE_FACTS.__getitem__):
+        found[_USAGE_FACTS[name][1]] = fields[name]
     if by_lifetime := (found["cache_write_5m_tokens"] or 0) + (found["cache_write_1h_tokens"] or 0):
         found["cache_write_tokens"] = max(by_lifetime, found["cache_write_tokens"] or 0)
     if "input" in fields:

@@ -38,6 +38,12 @@ def decode(raw: Raw) -> Any:
     return plain(AnyValue.FromString(raw))
 
 
+def as_bytes(raw: Raw) -> bytes:
+    """A string's bytes, and nothing for any other value."""
+    text: bytes = AnyValue.FromString(raw).string_value
+    return text
+
+
 def encode(text: str) -> bytes:
     encoded: bytes = AnyValue(string_value=text.encode(errors="replace")).SerializeToString()
     return encoded
