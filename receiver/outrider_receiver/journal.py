@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from outrider_receiver.threads import in_thread
 log = logging.getLogger(__name__)
 
 _LARGEST_SEGMENT = 32 * 2**20
+_RECENT_BYTES = 8 * 2**20
 
 
 class Journal:
@@ -27,6 +29,8 @@ class Journal:
         self.cursors: dict[str, int] = {}
         self._waiting: list[tuple[Record, asyncio.Future[None]]] = []
         self._work = asyncio.Event()
+        # By position, so that readers who keep up need neither the disk nor a thread.
+        self._recent: OrderedDict[int, tuple[Entry, bytes]] = OrderedDict()
 
     @property
     def start(self) -> int:
@@ -55,17 +59,30 @@ class Journal:
     async def read(self, position: int, most_bytes: int, most_items: int) -> tuple[list[tuple[Entry, bytes]], int]:
         """The records from a position on, and the position after them."""
 
-        def read_to(end: int) -> tuple[list[tuple[Entry, bytes]], int]:
+        def first_of(found: Iterable[Entry], end: int) -> tuple[list[Entry], int]:
             entries, items = [], 0
-            for entry in self.files.scan(position, end):
+            for entry in found:
                 entries.append(entry)
                 items += entry.items
                 if entry.end - position >= most_bytes or items >= most_items:
-                    end = entry.end
-                    break
-            return list(zip(entries, self.files.read(entries), strict=True)), end
+                    return entries, entry.end
+            return entries, end
 
-        return await in_thread(read_to, self.end)
+        if position in self._recent:
+            entries, end = first_of(self._recent_from(position), self.end)
+        else:
+            entries, end = await in_thread(first_of, self.files.scan(position, self.end), self.end)
+        return list(zip(entries, await self.payloads(entries), strict=True)), end
+
+    def _recent_from(self, position: int) -> Iterator[Entry]:
+        while position < self.end:
+            yield (entry := self._recent[position][0])
+            position = entry.end
+
+    async def payloads(self, entries: list[Entry]) -> list[bytes]:
+        if all(entry.position in self._recent for entry in entries):
+            return [self._recent[entry.position][1] for entry in entries]
+        return await in_thread(self.files.read, entries)
 
     async def run(self) -> None:
         """Writes all that is waiting with one sync, and deletes what every reader has passed."""
@@ -91,6 +108,7 @@ class Journal:
             failure = error
         else:
             self.end = self.files.end
+            self._remember(entries, group)
             for follower in self.followers:
                 follower(entries)
         for record, written in group:
@@ -101,6 +119,13 @@ class Journal:
                 written.set_exception(failure)
             else:
                 written.set_result(None)
+
+    def _remember(self, entries: list[Entry], group: list[tuple[Record, asyncio.Future[None]]]) -> None:
+        recent = self._recent
+        for entry, (record, _) in zip(entries, group, strict=True):
+            recent[entry.position] = entry, record.payload
+        while recent and self.end - next(iter(recent)) > _RECENT_BYTES:
+            recent.popitem(last=False)
 
     def _trim(self, passed: int) -> None:
         self.files.delete_before(passed)

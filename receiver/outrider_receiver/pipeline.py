@@ -41,7 +41,7 @@ _SAVE_EVERY, _SAVE_EVERY_WATCHED = 1.0, 0.1
 _SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 40_000, 12 * 2**20, 5_000
 _READ_SPANS, _READ_BYTES = 3_000, 2 * 2**20
 # When assembly is this far behind, senders wait a little for their answer.
-_BEHIND_BYTES, _LONGEST_PACING = 8 * 2**20, 0.5
+_BEHIND_BYTES, _LONGEST_PACING = 2 * 2**20, 0.5
 _GATHER_SECONDS = 0.02
 # Among replicas sooner, as far as that takes next to no time.
 _RELOAD_BASELINES_EVERY, _RELOAD_SHARED_BASELINES_EVERY = 600, 5

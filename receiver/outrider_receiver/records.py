@@ -3,7 +3,8 @@
 import struct
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from zlib import crc32
+
+from isal.isal_zlib import crc32
 
 
 class Signal(StrEnum):

@@ -6,7 +6,8 @@ import uuid
 from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path
-from zlib import crc32
+
+from isal.isal_zlib import crc32
 
 from outrider_receiver.records import LONGEST_HEADER, MAGIC, Entry, Record, decode_header, encode_header
 

@@ -101,6 +101,7 @@ def test_a_passing_error_of_the_disk_is_waited_out(rig, tmp_path, monkeypatch, m
                 raise OSError(24, "Too many open files")
 
             monkeypatch.setattr(receiver.journal.files, method, fail_once)
+            monkeypatch.setattr("outrider_receiver.journal._RECENT_BYTES", 0)  # so that it is read from the disk
             await send(receiver, *run())
             await asyncio.to_thread(eventually, lambda: method not in vars(receiver.journal.files))
             await send(receiver, *run())

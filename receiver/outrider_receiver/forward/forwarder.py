@@ -146,7 +146,7 @@ class Forwarder:
         try:
             while entries:
                 some = list(_first_megabytes(entries))
-                payloads = await in_thread(self._journal.files.read, some)
+                payloads = await self._journal.payloads(some)
                 await lane.queue_anew((payload, e.items, e.time) for e, payload in zip(some, payloads, strict=True))
                 lane.release(some)
                 del entries[: len(some)]

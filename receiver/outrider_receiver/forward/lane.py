@@ -14,7 +14,6 @@ from outrider_receiver.forward.transports import Cause, Failure
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.records import Entry, Kind, Record, Signal
-from outrider_receiver.threads import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +124,7 @@ class Lane:
     async def _deliver(self, batch: list[Entry]) -> Failure | None:
         """Raises if the batch must be tried again as it is. Returns a failure after which its rest was queued anew."""
         is_suspect, items = self._suspects_turn, sum(entry.items for entry in batch)
-        pieces: list[Piece] = [(b"".join(await in_thread(self._journal.files.read, batch)), items)]
+        pieces: list[Piece] = [(b"".join(await self._journal.payloads(batch)), items)]
         try:
             await self.courier.deliver(pieces, self.tenant)
         except Failure as failure:

@@ -1,6 +1,5 @@
 """Sends one request over gRPC or HTTP, and says what kind of failure a failure was."""
 
-import gzip
 import ssl
 from contextlib import suppress
 from enum import Enum, auto
@@ -12,6 +11,7 @@ import httpx2
 from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
+from isal import igzip
 
 from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.records import Signal
@@ -121,7 +121,7 @@ class _Http:
     async def send(self, request: bytes, tenant: str) -> bytes:
         headers = {**_headers(self._destination, tenant), "content-type": "application/x-protobuf"}
         if self._gzipped:
-            request = await in_thread(gzip.compress, request, 1)
+            request = await in_thread(igzip.compress, request, 1)
             headers["content-encoding"] = "gzip"
         try:
             reply = await self._client.post(self._url, content=request, headers=headers)

@@ -1,14 +1,13 @@
 """OTLP over HTTP."""
 
 import asyncio
-import gzip
 import io
 import json
-import zlib
 from collections.abc import Awaitable, Callable
 
 import zstandard
 from google.rpc.status_pb2 import Status
+from isal import igzip, isal_zlib
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -31,7 +30,7 @@ _MEDIA_TYPES = {_PROTOBUF: _PROTOBUF, "application/protobuf": _PROTOBUF, _JSON: 
 _DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
     "": lambda body, _: body,
     "identity": lambda body, _: body,
-    "gzip": lambda body, most: gzip.GzipFile(fileobj=io.BytesIO(body)).read(most),
+    "gzip": lambda body, most: igzip.open(io.BytesIO(body)).read(most),  # type: ignore[no-untyped-call]
     "zstd": lambda body, most: _unzstd(body, most),
 }
 # Decoding a body this large goes to a thread, one at a time, so that stops and other requests are not held up.
@@ -96,7 +95,7 @@ class HttpListener:
     def _decode(self, signal: Signal, body: bytes, encoding: str, media_type: str) -> tuple[bytes, int]:
         try:
             body = _DECOMPRESSORS[encoding](body, self._limit + 1)
-        except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+        except (OSError, EOFError, isal_zlib.IsalError, zstandard.ZstdError) as error:
             raise Malformed(f"the body is not valid {encoding}: {error}") from None
         self._check_size(len(body))
         return from_json.to_protobuf(signal, body) if media_type == _JSON and body else (body, 0)
