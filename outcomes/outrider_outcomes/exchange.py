@@ -79,13 +79,16 @@ def _asked(value: Any) -> str | None:
 
 class Exchange:
     def __init__(
-        self, reader: ContentReader, steps: list[Step], span_at: Callable[[int], bytes], logged: Sequence[Logged]
+        self,
+        reader: ContentReader,
+        steps: list[Step],
+        span_at: Callable[[int], memoryview | None],
+        logged: Sequence[Logged],
     ) -> None:
         self._reader = reader
         self._steps = steps
         self._span_at = span_at
         self._logged = logged
-        self._read: dict[int, dict[str, Any]] = {}
         self._calls = [place for place, step in enumerate(steps) if step.kind is MODEL]
         self._frames = [place for place, step in enumerate(steps) if step.kind >= WRAPPER]
         if len(self._frames) != 1 or steps[self._frames[0]].parent:
@@ -93,11 +96,9 @@ class Exchange:
             inner = {step.id for step in steps if step.kind >= NODE}
             self._frames += [at for at, step in enumerate(steps) if step.kind is NODE and step.parent not in inner]
 
-    def _content(self, place: int) -> dict[str, Any]:
-        if (content := self._read.get(place)) is None:
-            span = self._span_at(place)
-            content = self._read[place] = self._reader.read(span, self._steps[place].kind) if span else {}
-        return content
+    def _read(self, place: int, side: str) -> Any:
+        span = self._span_at(place)
+        return self._reader.read(span, self._steps[place].kind, side).get(side) if span else None
 
     def request(self) -> str | None:
         steps = self._steps
@@ -106,12 +107,12 @@ class Exchange:
         # One that begins later was given its task by a model, not by the user.
         given = []
         for start, _, place in frames:
-            if (not calls or start <= calls[0][0]) and (value := self._content(place).get("input")) is not None:
+            if (not calls or start <= calls[0][0]) and (value := self._read(place, "input")) is not None:
                 if text := _understood(value, _REQUEST_KEYS, _asked):
                     return text
                 given.append(value)
         for _, place in calls:
-            if text := _asked(self._content(place).get("input")):
+            if text := _asked(self._read(place, "input")):
                 return text
         if asked := [one for one in self._logged if not one.is_answer]:
             return min(asked, key=lambda one: one.time_ns).text
@@ -125,7 +126,7 @@ class Exchange:
         for _, _, place in frames:
             step = steps[place]
             outlasts = not calls or step.end >= calls[0][0]
-            if outlasts and step.state is OK and (value := self._content(place).get("output")) is not None:
+            if outlasts and step.state is OK and (value := self._read(place, "output")) is not None:
                 if text := _understood(value, _RESPONSE_KEYS, answer_text):
                     return text
                 returned.append(value)
@@ -137,7 +138,7 @@ class Exchange:
 
     def _last_answer(self, calls: list[int]) -> str | None:
         for place in calls:
-            if (output := self._content(place).get("output")) is not None:
+            if (output := self._read(place, "output")) is not None:
                 return answer_text(output)
         answers = [one for one in self._logged if one.is_answer]
         return max(answers, key=lambda one: one.time_ns).text or None if answers else None

@@ -71,7 +71,9 @@ class OutcomeLog:
 
     def read(self, request: bytes, tenant: str, is_logs: bool, arrived: float) -> Iterator[None]:
         """Looks for events in an OTLP request, pausing now and then. They are stored with the next save."""
-        if self.settings.enabled and (log_events.PREFIX if is_logs else log_events.EVALUATION) in request:
+        if self.settings.enabled and (
+            log_events.PREFIX in request if is_logs else self._events.has_evaluation(request)
+        ):
             reading = self._events.read_logs if is_logs else self._events.read_spans
             yield from reading(request, tenant, int(arrived * 1e9), self._found)
 

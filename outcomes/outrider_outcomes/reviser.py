@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from hashlib import blake2b
+from zlib import crc32
 
 from sqlalchemy import Connection
 
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 _BATCH = 512
 # In bytes. "Yes" and "go on" come again and again in a healthy conversation.
 _SHORTEST_REPEAT = 12
+# A longer request was pasted, and comes again letter for letter.
+_LONGEST_TYPED = 500
 
 
 class Reviser:
@@ -72,12 +74,11 @@ class Reviser:
     def _revise_texts(
         self, connection: Connection, revision: Revision, tally: Tally, now: float
     ) -> tuple[dict[int, Texts], dict[int, Texts]]:
-        """Returns all their texts, and those that changed."""
-        before, evidence, logged = revision.texts(), revision.evidence(), revision.logged()
+        """Returns all their texts, and those that changed. Once its trajectory is gone, a text stays as it is."""
+        before, logged = revision.texts(), revision.logged()
         changed, to_judge, examiner = {}, [], self._examiner
-        for head in revision.heads:
-            # Once its trajectory is gone, a record stays as it is.
-            if head.erased or (stored := evidence.pop(head.id, None)) is None:
+        for head, stored in revision.evidence():
+            if head.erased:
                 continue
             old = before.get(head.number, NO_TEXTS)
             lines = logged.get(head.id, ()) if logged and self._core.keeps_content(head.service) else ()
@@ -122,7 +123,8 @@ def _summed_up(head: Head, texts: Texts, remarks: Sequence[Remark]) -> tuple[int
             scores.append(remark.score)
     fingerprint = None
     if head.session_id and len(request) >= _SHORTEST_REPEAT:
-        words = request.lower().translate(None, b" \t\r\n?!")
-        whole = repr((head.environment, head.tenant, head.agent_id)).encode() + words.rstrip(b".")
-        fingerprint = int.from_bytes(blake2b(whole, digest_size=7).digest())
+        if len(request) < _LONGEST_TYPED:
+            request = request.lower().translate(None, b" \t\r\n?!").rstrip(b".")
+        # It is compared with a few neighbours only, so 32 bits will do.
+        fingerprint = crc32(request, crc32(f"{head.environment}/{head.tenant}/{head.agent_id}".encode()))
     return head.number, min(scores, default=None), fingerprint, size

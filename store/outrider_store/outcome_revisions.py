@@ -1,22 +1,23 @@
 """What it takes to bring some records up to date, inside one transaction that has them to itself."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, delete, select
 
 from outrider_core.step import Step, unpack_steps
-from outrider_store import outcome_tables, tables
+from outrider_store import outcome_tables
 from outrider_store.database import with_keys, with_rows
 from outrider_store.outcome_arrivals import Logged, Remark
-from outrider_store.packing import unpack_spans
+from outrider_store.packing import span_viewer
 
 _NEWS_SECONDS = 30
 # The spans of a larger trajectory are fetched only when they are wanted.
 _SMALL_BYTES = 128_000
+_AT_A_TIME = 16
 _TURNS_APART = 10
 
 
@@ -53,35 +54,26 @@ class Texts(NamedTuple):
 NO_TEXTS = Texts()
 
 
-@dataclass(slots=True)
-class _Segment:
-    key: tuple[int, int]
-    first: int  # the place of its first step among the trajectory's
-    count: int
-    packed: bytes | None
-    spans: list[bytes] | None = None
-
-
-@dataclass(slots=True)
 class Evidence:
     """A stored trajectory. Of its spans, only the segments that are asked for get unpacked."""
 
-    connection: Connection
-    steps: list[Step] = field(default_factory=list)
-    segments: list[_Segment] = field(default_factory=list)
+    def __init__(self, rows: list[Any], fetch: Callable[[int, int], bytes], view: Callable[[bytes], list[memoryview]]):
+        """Each row is a segment's trace id, trajectory, version, steps, and spans unless they are to be fetched."""
+        self.steps: list[Step] = []
+        self._rows, self._fetch, self._view = rows, fetch, view
+        self._firsts: list[int] = []
+        self._spans: dict[int, list[memoryview]] = {}
+        for row in rows:
+            self._firsts.append(len(self.steps))
+            self.steps += unpack_steps(row[3])
 
-    def span(self, place: int) -> bytes:
-        """The span of the step at this place; empty where no content was kept."""
-        for segment in reversed(self.segments):
-            if segment.first <= place:
-                break
-        if segment.spans is None:
-            if segment.packed is None:
-                columns, (number, version) = tables.segments.c, segment.key
-                one = select(columns.spans).where(columns.trajectory == number, columns.version == version)
-                segment.packed = self.connection.scalar(one)
-            segment.spans = unpack_spans(segment.packed or b"", segment.count)
-        return segment.spans[place - segment.first]
+    def span(self, place: int) -> memoryview | None:
+        """The span of the step at this place, if its content was kept."""
+        at = bisect_right(self._firsts, place) - 1
+        if (spans := self._spans.get(at)) is None:
+            _, number, version, _, packed = self._rows[at]
+            spans = self._spans[at] = self._view(self._fetch(number, version) if packed is None else packed)
+        return spans[place - self._firsts[at]] if spans else None
 
 
 _HEADS = f"SELECT {', '.join(f'o.{name}' for name in Head._fields)} FROM"
@@ -133,15 +125,18 @@ class Revision:
         # First, so that what arrives from now on is either read below or is news again.
         with_keys(connection, "DELETE FROM outcome_news WHERE id IN ({rows})", self._ids)
 
-    def evidence(self) -> dict[bytes, Evidence]:
-        found: dict[bytes, Evidence] = {}
-        for trace_id, number, version, packed, spans in with_keys(self._connection, _SEGMENTS, self._ids):
-            if (evidence := found.get(trace_id)) is None:
-                evidence = found[trace_id] = Evidence(self._connection)
-            steps = unpack_steps(packed)
-            evidence.segments.append(_Segment((number, version), len(evidence.steps), len(steps), spans))
-            evidence.steps += steps
-        return found
+    def evidence(self) -> Iterator[tuple[Head, Evidence]]:
+        """Of those whose trajectory is still stored. A few at a time, so that the memory is used again while warm."""
+        view = span_viewer()
+        for at in range(0, len(self.heads), _AT_A_TIME):
+            heads, rows = self.heads[at : at + _AT_A_TIME], defaultdict(list)
+            for row in with_keys(self._connection, _SEGMENTS, [head.id for head in heads]):
+                rows[row[0]].append(row)
+            yield from ((head, Evidence(rows[head.id], self._spans, view)) for head in heads if head.id in rows)
+
+    def _spans(self, number: int, version: int) -> bytes:
+        query = "SELECT spans FROM segments WHERE version = ? AND trajectory IN ({rows})"
+        return b"".join(row[0] for row in with_keys(self._connection, query, [number], [version]))
 
     def logged(self) -> dict[bytes, list[Logged]]:
         found = defaultdict(list)

@@ -1,6 +1,6 @@
 """How summaries and spans lie in their columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -24,3 +24,9 @@ def pack_spans(spans_by_segment: list[list[bytes]]) -> list[bytes]:
 
 def unpack_spans(packed: bytes, count: int) -> list[bytes]:
     return _decode_spans(zstandard.decompress(packed)) if packed else [b""] * count
+
+
+def span_viewer() -> Callable[[bytes], list[memoryview]]:
+    """For one thread that wants a span or two of each of many segments."""
+    decompress, view = zstandard.ZstdDecompressor().decompress, msgspec.msgpack.Decoder(list[memoryview]).decode
+    return lambda packed: view(decompress(packed)) if packed else []

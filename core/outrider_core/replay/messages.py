@@ -105,7 +105,8 @@ def _parts(item: dict[str, Any]) -> tuple[Part, ...]:
     for key in _BODIES:
         if body := item.get(key):
             # OpenInference writes a text both among `contents` and as `content`.
-            parts += [part for part in map(_part, body if isinstance(body, list) else [body]) if part not in parts]
+            seen = set(parts)
+            parts += [part for part in map(_part, body if isinstance(body, list) else [body]) if part not in seen]
     return tuple(parts)
 
 
@@ -113,6 +114,8 @@ def _part(part: Any) -> Part:
     if not isinstance(part, dict):
         return Part("text", _text(part))
     kind = _text(part.get("type"))
+    if kind == "text" and isinstance(text := part.get("content") or part.get("text"), str):
+        return Part("text", text)
     result = _first(part, *_RESULT_WRAPPERS)
     if isinstance(result, dict) or kind in _RESULT_TYPES:
         result = result if isinstance(result, dict) else part
