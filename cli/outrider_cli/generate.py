@@ -23,11 +23,19 @@ class Part(StrEnum):
     ALERTS = "alerts"
 
 
+class Links(StrEnum):
+    SIDECAR = "sidecar"
+    PLUGIN = "plugin"
+
+
 @commands.command()
 def generate(
     out: Annotated[Path, Option(metavar="DIR", help="Where the files go. Others there are left alone.")],
     config: Config = None,
     only: Annotated[Part | None, Option(help="Leave out the other part.")] = None,
+    links: Annotated[
+        Links | None, Option(help="Whose pages to link to. Default: grafana.links, or the sidecar.")
+    ] = None,
     check: Annotated[bool, Option("--check", help="Write nothing, and fail if a file is out of date.")] = False,
     force: Annotated[bool, Option("--force", help="Replace files that this command did not write.")] = False,
 ) -> None:
@@ -35,7 +43,7 @@ def generate(
     from outrider_cli.config import load_settings
 
     with reported():
-        documents = _documents(load_settings(config), only)
+        documents = _documents(load_settings(config), only, links)
         files = {out / name: _render(name, document).encode() for name, document in documents.items()}
         try:
             stale = [path for path, content in files.items() if not path.exists() or path.read_bytes() != content]
@@ -55,17 +63,22 @@ def generate(
         print("wrote    " if path in stale else "unchanged", path)
 
 
-def _documents(settings: "Settings", only: Part | None) -> dict[str, dict[str, Any]]:
+def _documents(settings: "Settings", only: Part | None, links: Links | None) -> dict[str, dict[str, Any]]:
     from outrider_alerts.files import Places, UnknownRule, alert_files
     from outrider_dashboards.files import dashboard_files
     from outrider_dashboards.frame import Site
 
     grafana, alerts = settings.grafana, settings.alerts
+    grafana = grafana.model_copy(update={"links": links or grafana.links})
     own_url = f"{'https' if settings.tls else 'http'}://{settings.web.local}"
     public_url = _plain_url("public_url", settings.public_url or own_url)
     webhook_url = _plain_url("alerts.webhook_url", alerts.webhook_url or f"{public_url}/api/alerts")
-    places = Places(public_url, webhook_url, grafana.folder, grafana.prometheus_uid)
-    documents = {} if only is Part.ALERTS else dashboard_files(Site(public_url, grafana))
+    site = Site(public_url, grafana)
+    # A notification is read outside Grafana, so it can link to the plugin only if Grafana's address is known.
+    in_grafana = grafana.links == "plugin" and grafana.url
+    pages_url = _plain_url("grafana.url", grafana.url) + site.pages if in_grafana else public_url
+    places = Places(pages_url, webhook_url, grafana.folder, grafana.prometheus_uid)
+    documents = {} if only is Part.ALERTS else dashboard_files(site)
     try:
         return documents if only is Part.DASHBOARDS else documents | alert_files(alerts, settings.budgets, places)
     except UnknownRule as error:

@@ -90,5 +90,5 @@ def agent(site: Site) -> Dashboard:
     )
     add_row(dashboard, "Trajectories", grades, anomalies, looping, holds, anomalous_sessions(site))
     dashboard.with_panel(trajectories(site, "Recent trajectories", "The latest that ended and were sent to Tempo."))
-    live = links.page("This agent's trajectories", site.public_url, "/trajectories?q=${agent:percentencode}")
+    live = links.page("This agent's trajectories", site.pages, "/trajectories?q=${agent:percentencode}")
     return dashboard.link(live).annotations([stop_marks(), _version_marks()])

@@ -10,7 +10,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from outrider_core import catalogue
 from outrider_dashboards import links
 from outrider_dashboards.panels import PROMETHEUS
-from outrider_dashboards.queries import STEP, TARGET, VARIABLE_OF_LABEL, chosen, increase
+from outrider_dashboards.queries import STEP, TARGET, VARIABLE_OF_LABEL, choosable, chosen, increase
 from outrider_dashboards.settings import GrafanaSettings
 
 _TAG = "outrider"
@@ -23,6 +23,11 @@ class Site:
 
     public_url: str = "http://127.0.0.1:4380"
     settings: GrafanaSettings = field(default_factory=GrafanaSettings)
+
+    @property
+    def pages(self) -> str:
+        """Where links to the pages begin. Grafana puts its sub-path before one that begins with a slash."""
+        return f"/a/{self.settings.plugin_id}" if self.settings.links == "plugin" else self.public_url
 
 
 def everything() -> model.VariableOption:
@@ -50,7 +55,7 @@ def agent_variables(site: Site, *, one_agent: bool = False) -> list[Variable]:
     # An agent that is still at its first run has calls but no invocation; one without a model has the reverse.
     matchers = [f'__name__=~"{catalogue.INVOCATIONS.name}|{catalogue.LLM_CALLS.name}"', *TARGET]
     for label, name in VARIABLE_OF_LABEL.items():
-        variable = _values(name, label, f"{{{', '.join(matchers)}}}")
+        variable = _values(name, label, f"{{{', '.join([*matchers, choosable(label)])}}}")
         # `.*` takes in the empty scope, whose labels Prometheus drops.
         variables.append(variable if one_agent and name == "agent" else _any_of(variable, ".*"))
         matchers.append(f"{label}=~{chosen(name)}")
@@ -85,7 +90,7 @@ def new_dashboard(site: Site, uid: str, title: str, description: str, variables:
         .refresh("1m")
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .variables([*targets, *variables])
-        .links([siblings, links.page("Live trajectories", site.public_url, "/trajectories")])
+        .links([siblings, links.page("Live trajectories", site.pages, "/trajectories").keep_time(True)])
     )
 
 

@@ -17,8 +17,8 @@ def _link(title: str, url: str) -> DashboardLink:
     return DashboardLink(title).type(DashboardLinkType.LINK).url(url)
 
 
-def page(title: str, public_url: str, path: str) -> DashboardLink:
-    return _link(title, public_url + path).target_blank(True)
+def page(title: str, pages: str, path: str) -> DashboardLink:
+    return _link(title, pages + path).target_blank(not pages.startswith("/"))
 
 
 def agent_dashboard() -> DashboardLink:

@@ -1,7 +1,7 @@
 """The overview, read from the top: is anything wrong, since when, and in which session."""
 
 from grafana_foundation_sdk.builders import stat, timeseries
-from grafana_foundation_sdk.builders.dashboard import Dashboard
+from grafana_foundation_sdk.builders.dashboard import Dashboard, Panel
 
 from outrider_core import catalogue
 from outrider_core.words import Grade
@@ -45,8 +45,15 @@ def health_cards(site: Site) -> list[stat.Panel]:
 def _active(site: Site, grade: Grade) -> stat.Panel:
     description = f"Running or waiting trajectories of all agents whose number of model calls grades them {grade}."
     panel = card(grade.title(), description, total(catalogue.ACTIVE, grade=grade), COUNT)
-    link = links.page(f"List the {grade} trajectories", site.public_url, f"/trajectories?grade={grade}")
+    link = links.page(f"List the {grade} trajectories", site.pages, f"/trajectories?grade={grade}")
     return panel.thresholds(colours(_GRADE_COLOURS[grade])).data_links([link])
+
+
+def _live(site: Site, mode: str, title: str, description: str) -> Panel:
+    """The plugin's own panel, which asks the sidecar."""
+    options = {"mode": mode, "environment": "$environment", "tenant": "$tenant"}
+    kind = site.settings.plugin_id.removesuffix("app") + "panel"
+    return Panel().type(kind).title(title).description(description).options(options).span(12).height(9)
 
 
 def tool_success() -> timeseries.Panel:
@@ -80,7 +87,17 @@ def overview(site: Site) -> Dashboard:
         stacked=True,
     ).data_links([links.agent_dashboard()])
     add_row(dashboard, "The last hour", *health_cards(site))
-    add_row(dashboard, "Active trajectories", *(_active(site, grade) for grade in _GRADE_COLOURS))
+    if site.settings.links == "plugin":
+        add_row(
+            dashboard,
+            "Active trajectories",
+            _live(
+                site, "active", "By grade", "One dot a trajectory of any agent: larger if dearer, hollow if waiting."
+            ),
+            _live(site, "calls", "Model calls in flight", "Of all agents. Each opens its trajectory."),
+        )
+    else:
+        add_row(dashboard, "Active trajectories", *(_active(site, grade) for grade in _GRADE_COLOURS))
     # One above the other, with legends below, so that their time axes line up.
     add_row(dashboard, "Over time", *(panel.span(24) for panel in (invocations, tool_success(), tokens_by_model())))
     add_row(dashboard, "Anomalies", anomalous_sessions(site))

@@ -15,6 +15,11 @@ def chosen(variable: str) -> str:
     return f"`${{{variable}:regex}}`"
 
 
+def choosable(label: str) -> str:
+    """Keeps values with a backtick out of a variable's list: none of Grafana's formats can quote every name."""
+    return f'{label}!~".*`.*"'
+
+
 def _check(metric: Metric, *labels: str) -> None:
     if unknown := set(labels) - {*metric.labels, *_TARGET_LABELS}:
         raise ValueError(f"{metric.name} has no label {', '.join(sorted(unknown))}")

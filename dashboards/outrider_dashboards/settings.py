@@ -1,6 +1,6 @@
 """The `grafana` section of the configuration."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, HttpUrl, NonNegativeFloat, model_validator
 
@@ -24,6 +24,8 @@ class Levels(Section):
 
 class GrafanaSettings(Section):
     url: HttpUrl | None = None  # for links from a trajectory to its trace
+    links: Literal["sidecar", "plugin"] = "sidecar"  # whose pages the dashboards and alerts link to
+    plugin_id: Annotated[str, Field(pattern=r"^[0-9a-z]+-agents-app$")] = "outrider-agents-app"
     folder: Annotated[str, Field(min_length=1)] = "Outrider"
     prometheus_uid: Uid = "prometheus"
     tempo_uid: Uid = "tempo"

@@ -49,8 +49,8 @@ def trajectories(site: Site, title: str, description: str, *conditions: str) -> 
     }
     ways_on = [
         links.trace(),
-        links.page("Trajectory view", site.public_url, f"/trajectories/{links.CELL}"),
-        links.page("Stop…", site.public_url, f"/trajectories/{links.CELL}/stop"),
+        links.page("Trajectory view", site.pages, f"/trajectories/{links.CELL}"),
+        links.page("Stop…", site.pages, f"/trajectories/{links.CELL}/stop"),
     ]
     of_id = {"links": [link.build() for link in ways_on], "unit": "string", "custom.width": 290}
     return (

@@ -62,6 +62,21 @@ def test_the_configuration_reaches_the_files_and_secrets_do_not(generate, out):
     subprocess.run([need("promtool"), "check", "rules", "--lint-fatal", out / RULES], check=True)
 
 
+def test_links_can_point_at_the_plugin(generate, out):
+    assert generate("--links", "plugin", public_url="https://sidecar.example.com").returncode == 0
+    files = contents(out)
+    assert not [name for name in files if name.startswith("dashboards/") and "sidecar.example" in files[name]]
+    assert '"/a/outrider-agents-app/trajectories/${__value.raw}/stop"' in files["dashboards/outrider-overview.json"]
+    assert "https://sidecar.example.com/trajectories?q=" in files[RULES]
+
+    grafana = {"links": "plugin", "plugin_id": "acme-agents-app", "url": "https://example.com/grafana/"}
+    assert generate(grafana=grafana).returncode == 0
+    assert '"type": "acme-agents-panel"' in contents(out)["dashboards/outrider-overview.json"]
+    assert "https://example.com/grafana/a/acme-agents-app/trajectories?q=" in contents(out)[RULES]
+    assert generate("--links", "sidecar", grafana=grafana).returncode == 0
+    assert "acme" not in str(contents(out))
+
+
 def test_a_second_run_changes_what_differs_and_leaves_other_files(generate, out):
     generate(budgets=[{"usd_per_hour": 5}])
     theirs = {"dashboards/mine.json": "{}", "prometheus/mine.rules.yml": "groups: []", "notes": "keep"}
