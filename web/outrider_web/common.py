@@ -38,7 +38,7 @@ def caller_name(headers: Mapping[str, str]) -> str:
     Grafana's plugin proxy overwrites both of its headers, and so they beat one that its user may have added.
     """
     login = headers.get("x-grafana-user", "").encode("latin-1").decode(errors="replace")
-    with suppress(msgspec.DecodeError, UnicodeError):
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         context = headers.get("x-grafana-context", "").encode("latin-1")
         login = msgspec.json.decode(context, type=_GrafanaUser).login or login
     return f"{as_name(login)} via Grafana" if login else as_name(headers.get("x-outrider-user")) or "operator"
