@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= test
 BIN := $(VENV)/bin
+PLUGIN_ORG ?= outrider
+PLUGIN_ID := $(PLUGIN_ORG)-agents-app
 
 .PHONY: demo test lint protocol
 
@@ -34,3 +36,21 @@ $(VENV)/installed: pyproject.toml
 .PHONY: lint-pages
 lint-pages:
 	cd web && { test -x node_modules/.bin/tsc || npm install --silent --no-package-lock; } && node_modules/.bin/tsc
+
+.PHONY: plugin lint-plugin plugin-hosts
+plugin: $(VENV)/installed plugin/node_modules/.package-lock.json
+	rm -rf plugin/build/dashboards plugin/dist/$(PLUGIN_ID).zip
+	OUTRIDER_GRAFANA__PLUGIN_ID=$(PLUGIN_ID) $(BIN)/outrider generate --config /dev/null --only dashboards --links plugin --out plugin/build
+	cd plugin && PLUGIN_ORG=$(PLUGIN_ORG) npm run --silent build
+	cd plugin/dist && $(PYTHON) -m zipfile --create $(PLUGIN_ID).zip $(PLUGIN_ID)
+	@echo "The plugin is plugin/dist/$(PLUGIN_ID).zip"
+
+lint-plugin: plugin/node_modules/.package-lock.json
+	cd plugin && npm run --silent typecheck && npm run --silent lint
+
+# What tests/plugin runs the plugin in.
+plugin-hosts: plugin/node_modules/.package-lock.json plugin/testing/oldest/node_modules/.package-lock.json
+	cd plugin && node testing/build.js
+
+%/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --silent --ignore-scripts --no-audit --no-fund
