@@ -28,6 +28,10 @@ services:
 
   outrider:
     extends: {file: common.yaml, service: outrider}
+    environment:
+      OUTRIDER_VIEWER_TOKEN: ${OUTRIDER_VIEWER_TOKEN:?run compose/make-env}
+      OUTRIDER_OPERATOR_TOKEN: ${OUTRIDER_OPERATOR_TOKEN:?run compose/make-env}
+      OUTRIDER_STOP_KEY: ${OUTRIDER_STOP_KEY:?run compose/make-env}
     volumes:
       # The directory, because a mounted file would keep its old content when an editor replaces it.
       - ./config:/etc/outrider/config:ro
@@ -35,7 +39,7 @@ services:
   # Runs at each `up`, so that the rules and dashboards follow config/outrider.yml.
   generate:
     extends: {file: common.yaml, service: image}
-    command: [generate, --config, /etc/outrider/config/outrider.yml, --out, /etc/outrider/generated]
+    command: [generate, --config, /etc/outrider/config/outrider.yml, --links, plugin, --out, /etc/outrider/generated]
     volumes:
       - ./config:/etc/outrider/config:ro
       - generated:/etc/outrider/generated
@@ -80,15 +84,20 @@ services:
     depends_on: *generated
 
   grafana:
-    image: grafana/grafana:13.1.1
+    build:
+      context: ..
+      dockerfile: compose/grafana/Dockerfile
     restart: unless-stopped
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_ADMIN_PASSWORD:?run compose/make-env}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/outrider/generated/dashboards/outrider-overview.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      OUTRIDER_VIEWER_TOKEN: ${OUTRIDER_VIEWER_TOKEN:?run compose/make-env}
+      OUTRIDER_OPERATOR_TOKEN: ${OUTRIDER_OPERATOR_TOKEN:?run compose/make-env}
     volumes:
       - ./grafana/datasources.yml:/etc/grafana/provisioning/datasources/outrider.yml:ro
+      - ./grafana/plugins.yml:/etc/grafana/provisioning/plugins/outrider.yml:ro
       - ../dashboards/generated/grafana/dashboards:/etc/grafana/provisioning/dashboards:ro
       - generated:/etc/outrider/generated:ro
       - grafana:/var/lib/grafana

@@ -11,7 +11,11 @@ from tests.support.sidecar import clean_environment
 COMPOSE = Path(__file__).parents[2] / "compose"
 SECRETS = {
     name: f"{name.lower()}-value"
-    for name in ("GRAFANA_ADMIN_PASSWORD", "OUTRIDER_INGEST_TOKEN", "OUTRIDER_WEBHOOK_TOKEN")
+    for name in (
+        "GRAFANA_ADMIN_PASSWORD",
+        "OUTRIDER_STOP_KEY",
+        *(f"OUTRIDER_{role}_TOKEN" for role in ("INGEST", "WEBHOOK", "VIEWER", "OPERATOR")),
+    )
 }
 
 

@@ -49,6 +49,7 @@ def test_the_sample_agents_show_in_grafana(grafana):
         lambda: through("prometheus", "v1/query", query="sum(agent_cost_usd_total) > 0")["data"]["result"], 180, 2
     )
     eventually(lambda: through("tempo", "search", q='{ name = "outrider.summary" }').get("traces"), 180, 2)
+    assert grafana("/plugin-proxy/outrider-agents-app/api/trajectories")["trajectories"]
     assert "outrider-agents" in [group["name"] for group in through("prometheus", "v1/rules")["data"]["groups"]]
     assert through("prometheus", "v1/alertmanagers")["data"]["activeAlertmanagers"]
     assert {"name": "outrider-stop"} in through("alertmanager", "v2/receivers")

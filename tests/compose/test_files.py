@@ -13,7 +13,7 @@ from tests.compose.stack import COMPOSE, SECRETS, compose_config, services
 
 VARIABLES = {
     "compose.yaml": SECRETS,
-    "sidecar.yaml": {name: value for name, value in SECRETS.items() if name.startswith("OUTRIDER")}
+    "sidecar.yaml": {name: SECRETS[name] for name in ("OUTRIDER_INGEST_TOKEN", "OUTRIDER_WEBHOOK_TOKEN")}
     | {"OUTRIDER_NETWORK": "theirs", "OUTRIDER_FORWARD": "grpc://tempo:4317", "OUTRIDER_CONFIG_DIR": str(COMPOSE)},
 }
 
@@ -24,7 +24,8 @@ def test_ports_are_on_loopback_versions_are_pinned_and_mounts_exist(file):
     assert {port["host_ip"] for service in stack for port in service.get("ports", [])} == {"127.0.0.1"}
     for service in stack:
         if "build" in service:
-            assert Path(service["build"]["context"], service["build"]["dockerfile"]) == COMPOSE / "Dockerfile"
+            recipe = Path(service["build"]["context"], service["build"]["dockerfile"]).read_text()
+            assert all(re.search(r"^base$|:\d+\.\d+\.\d+", image) for image in re.findall(r"^FROM (\S+)", recipe, re.M))
         else:
             assert re.search(r":v?\d+\.\d+\.\d+$", service["image"])
         assert all(Path(one["source"]).exists() for one in service.get("volumes", []) if one["type"] == "bind")
@@ -55,6 +56,14 @@ def test_grafana_finds_the_dashboards_and_their_data_sources():
     }
     assert (sources["prometheus"]["uid"], sources["tempo"]["uid"]) == (settings.prometheus_uid, settings.tempo_uid)
     assert {re.match(r"http://(\w+):", one["url"])[1] for one in sources.values()} <= stack.keys()
+
+
+def test_grafana_has_the_sidecars_tokens_for_the_plugin_but_not_the_stop_key():
+    stack = services("compose.yaml", SECRETS)
+    [app] = yaml.safe_load((COMPOSE / "grafana/plugins.yml").read_text())["apps"]
+    for name in (value.removeprefix("$") for value in app["secureJsonData"].values()):
+        assert stack["grafana"]["environment"][name] == stack["outrider"]["environment"][name] == SECRETS[name]
+    assert "OUTRIDER_STOP_KEY" not in stack["grafana"]["environment"]
 
 
 def test_make_env_makes_private_secrets_and_keeps_those_it_finds(tmp_path):
