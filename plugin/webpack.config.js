@@ -11,7 +11,7 @@ const here = (path) => resolve(import.meta.dirname, path);
 const UI = here('../web/outrider_web/ui');
 const DASHBOARDS = here('build/dashboards');
 const VERSION = readFileSync(here('../pyproject.toml'), 'utf8').match(/^version = "(.+)"/m)[1];
-// Grafana signs a private plugin only if its id begins with the signer's organization.
+// Grafana expects a signed plugin's id to begin with the signer's organization.
 const ORG = process.env.PLUGIN_ORG || 'outrider';
 const ID = `${ORG}-agents-app`;
 

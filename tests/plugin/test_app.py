@@ -122,6 +122,21 @@ def test_history_follows_the_time_range_and_keeps_its_state_in_the_address(page,
     expect(page.locator(".outrider")).to_have_count(0)
 
 
+def test_a_viewer_reads_and_exports_the_outcomes_of_the_time_range(page, visit, shared_sidecar):
+    root = agent("judged", at=(0, 9))
+    store(shared_sidecar, root, chat(root, at=(1, 2)))
+    eventually(lambda: shared_sidecar.get("/api/outcomes", agent_id="judged").json()["outcomes"])
+    began = root.start_time_unix_nano // 10**6
+    visit(f"outcomes?order=newest&agent_id=judged&from={began - 1000}&to={began + 10_000}", "vera")
+    shows(page.locator("tbody tr"), "judged")
+    with page.expect_download() as download:
+        button(page, "CSV").click()
+    assert root.trace_id.hex() in download.value.path().read_text()
+    page.get_by_test_id("data-testid TimePicker Open Button").click()
+    page.get_by_text("Last 5 minutes").click()
+    shows(page.locator(".empty"), "No outcome matches")
+
+
 @both_versions
 def test_the_orbits_count_by_grade_within_the_chosen_scopes(page, visit, version, shared_sidecar):
     here, there = f"orbit,{version}", f"beyond-{version}"

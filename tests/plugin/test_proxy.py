@@ -30,7 +30,15 @@ def test_a_user_without_a_role_reads_nothing(grafana):
 
 
 @pytest.mark.parametrize(
-    "path", ["api/alerts", "api/agents/stop", "sign-in", "api/trajectories/..%2Falerts", "api/trajectories/../alerts"]
+    "path",
+    [
+        "api/alerts",
+        "api/agents/stop",
+        "api/outcomes/erase",
+        "sign-in",
+        "api/trajectories/..%2Falerts",
+        "api/trajectories/../alerts",
+    ],
 )
 def test_an_editor_gives_only_the_pages_orders(grafana, path):
     assert grafana.ask("édith", "POST", path, alerts=[])[0] in (404, 405)
