@@ -80,7 +80,7 @@ def _judge() -> list[timeseries.Panel]:
 def quality(site: Site) -> Dashboard:
     dashboard = new_dashboard(site, "outrider-quality", "Quality", "Feedback and scores.", agent_variables(site))
     agent = "agent_id=${__field.labels.agent_id:percentencode}"
-    to_weakest = links.page("Its weakest outcomes", site.public_url, f"/outcomes?{agent}")
+    to_weakest = links.page("Its weakest outcomes", site.pages, f"/outcomes?{agent}&${{__url_time_range}}")
     by_agent = (
         graph(
             "Scores by agent",
@@ -126,4 +126,5 @@ def quality(site: Site) -> Dashboard:
     add_row(dashboard, "Totals", *_cards())
     add_row(dashboard, "Agents", *(panel.data_links([to_weakest]) for panel in by_agent))
     add_row(dashboard, "Judges", by_rubric, given, *_judge())
-    return dashboard.link(links.page("Weakest outcomes", site.public_url, "/outcomes")).annotation(stop_marks())
+    weakest = links.page("Weakest outcomes", site.pages, "/outcomes").keep_time(True)
+    return dashboard.link(weakest).annotation(stop_marks())

@@ -30,10 +30,12 @@ const EXCERPT = 240;
 export function outcomesPage(context) {
   const filter = () => ({
     ...filterOf(context, "max_score", "min_score", "agent_id", "user_id", "session_id", "since", "until"),
+    ...context.host.time?.range(),
     order: context.param("order") || "weakest",
   });
   return listPage(context, {
     title: () => "Outcomes",
+    showsPast: () => true,
     load: () => context.host.api.get("outcomes", { ...filter(), after: context.param("before"), limit: 50 }),
     tools: () => [
       searchBox(context, "q", "Search requests and responses"),
