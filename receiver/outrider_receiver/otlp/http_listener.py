@@ -95,7 +95,7 @@ class HttpListener:
     def _decode(self, signal: Signal, body: bytes, encoding: str, media_type: str) -> tuple[bytes, int]:
         try:
             body = _DECOMPRESSORS[encoding](body, self._limit + 1)
-        except (OSError, EOFError, isal_zlib.IsalError, zstandard.ZstdError) as error:
+        except (OSError, EOFError, isal_zlib.error, zstandard.ZstdError) as error:  # type: ignore[misc]
             raise Malformed(f"the body is not valid {encoding}: {error}") from None
         self._check_size(len(body))
         return from_json.to_protobuf(signal, body) if media_type == _JSON and body else (body, 0)
