@@ -66,7 +66,7 @@ def load_settings(config: Path | None, **flags: object) -> Settings:
     sources = [
         _Source(_FLAGS, {name: value for name, value in flags.items() if value is not None}),
         _Source(_VARIABLES, _read_environment()),
-        _Source(str(config), _read_file(config) if config else {}),
+        _Source(str(config), _read_settings(config) if config else {}),
     ]
     merged: dict[str, Any] = {}
     for source in reversed(sources):
@@ -93,7 +93,8 @@ def _read_rubric(values: dict[str, Any], folder: Path) -> None:
     if not (isinstance(judge, dict) and isinstance(judge.get("rubric"), str)):
         return
     path = folder / Path(judge["rubric"]).expanduser()
-    source = _Source(str(path), _read_file(path))
+    # Only at the top: a criterion without its meaning is a mistake.
+    source = _Source(str(path), {key: value for key, value in _read_file(path).items() if value is not None})
     try:
         judge["rubric"] = Rubric.model_validate(source.values)
     except ValidationError as error:
@@ -130,8 +131,13 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise Problem(f"{path}: not valid YAML: a value does not fit its `!!` tag") from None
     if not isinstance(document, dict | None):
         raise Problem(f"{path}: expected `key: value` lines")
-    _refuse_blank_budget_keys(path, (document or {}).get("budgets"))
-    return _without_blanks(document or {})
+    return document or {}
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    document = _read_file(path)
+    _refuse_blank_budget_keys(path, document.get("budgets"))
+    return _without_blanks(document)
 
 
 def _unseen_cause(text: bytes) -> str:

@@ -116,6 +116,10 @@ class Exchange:
                 return text
         if asked := [one for one in self._logged if not one.is_answer]:
             return min(asked, key=lambda one: one.time_ns).text
+        nodes = sorted((step.start, place) for place, step in enumerate(steps) if step.kind is NODE)
+        for _, place in nodes[:_MOST_TRIED]:
+            if is_conversation(state := self._read(place, "input")) and (text := _asked(state)):
+                return text
         return _as_json(given[0]) if given else None
 
     def response(self) -> str | None:
