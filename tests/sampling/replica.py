@@ -71,11 +71,17 @@ class Replica:
 
     def close(self):
         """Without a last save."""
+        self.run(self._let_the_journal_rest())
         self._runner.close()
         self.journal.files.close()
         self.store.database.close()
         if self.sampler:
             self.sampler.sorter.spool.close()
+
+    async def _let_the_journal_rest(self):
+        """A thread that is deleting old files would outlive its task, and meet the next start."""
+        while self.journal._work.is_set() or not self.journal._work._waiters:
+            await asyncio.sleep(0.001)
 
     def restart(self, **changed):
         self.close()
@@ -119,6 +125,8 @@ class Replica:
     def wait(self, seconds=10):
         self.calendar.now += seconds
         self.pipeline._clock.now += seconds  # by itself it would take a jump for downtime
+        if self.store.is_shared:
+            self.save()  # there a save counts only a few seconds past the one before
         return self.save()
 
     def spans(self, tenant=None):

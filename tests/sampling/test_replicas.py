@@ -3,25 +3,41 @@
 import pytest
 
 from outrider_core.words import DAY
-from tests.support.spans import agent, chat, request, run
+from tests.support.spans import agent, chat, request, run, span
 
 
 @pytest.fixture
-def pair(new_replica, url):
-    return new_replica(url=url), new_replica(url=url)
+def pair(new_replica, postgres_url):
+    return new_replica(url=postgres_url), new_replica(url=postgres_url)
 
 
 @pytest.mark.parametrize("at_once", [False, True])
-def test_a_split_trace_is_kept_by_both(pair, at_once):
-    (one, other), (call, root) = pair, run()
-    one.accept(request(call))
+@pytest.mark.parametrize("order", [1, -1], ids=["root last", "root first"])
+def test_a_split_trace_is_kept_by_both(pair, at_once, order):
+    (one, other), (first, second) = pair, run()[::order]
+    one.accept(request(first))
+    other.accept(request(second))
     if at_once:  # neither finds the other's row until it writes its own
-        other.accept(request(root)).run(other.pipeline._assemble())
-    else:
-        other.accept(request(root))
+        other.run(other.pipeline._assemble())
     one.save()
-    other.save().wait()
-    assert other.has(root) and one.wait(2).has(call) and one.fate(root) == "split"
+    assert other.save().has(second) and one.wait().wait().has(first) and one.fate(first) == "split"
+    assert [summary["outrider.sampling.reason"] for summary in one.summaries(first)] == ["split"]
+
+
+def test_an_ordinary_span_at_another_replica_splits_a_trace_too(pair):
+    (one, other), spans = pair, run()
+    one.send(request(*spans))
+    other.send(request(query := span("SELECT", spans[-1])))
+    assert other.has(query) and one.wait().wait().has(*spans)
+
+
+def test_a_replica_that_was_taken_for_dead_forwards_its_part_when_it_is_back(pair):
+    (one, other), (call, root) = pair, run()
+    one.send(request(call))
+    [dead] = other.pipeline.sharing.roster.membership.others()
+    other.pipeline.sharing._take_over(dead.name, dead.beat)
+    assert other.send(request(root)).wait().has(root) and other.fate(root) == "split"
+    assert one.restart().wait().has(call)
 
 
 def test_late_spans_at_another_replica_follow_the_verdict(pair):
@@ -42,7 +58,8 @@ def test_a_failure_at_one_replica_keeps_the_session_at_the_other(pair):
     assert [other.fate(root) for root in (before, after)] == ["dropped", "failed_session"]
 
 
-def test_a_new_replica_starts_no_clock_anew(new_replica, url):
+def test_a_new_replica_starts_no_clock_anew(new_replica, postgres_url):
+    url = postgres_url
     settings, release = {"new_agent_days": 14, "new_version_hours": 48}, {"service.version": "1" * 300}
     new_replica(url=url, **settings).send(request(*run(), resource=release)).wait().wait(14 * DAY)
     other = new_replica(url=url, **settings).send(request(*(spans := run()), resource=release)).wait()

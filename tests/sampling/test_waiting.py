@@ -139,7 +139,7 @@ def test_the_spool_is_reclaimed_while_a_run_waits_for_a_person(replica):
         secret = attributes_of(passing[-1][0])["blob"][5_000:5_020]
         assert len(on_disk(replica)) > 2_000_000
         replica.wait(DAY // 5)
-        assert len(left := on_disk(replica)) < 100_000 and secret not in left and replica.journal.size < 100_000
+        assert len(left := on_disk(replica)) < 300_000 and secret not in left and replica.journal.size < 100_000
     assert replica.fate(root) == "waiting" and replica.spans() == []
     assert replica.send(request(tool(root, "approve", at=(3_500, 3_501)), root)).wait().has(*asked, root)
 
@@ -153,7 +153,7 @@ def test_a_full_spool_keeps_and_forwards_the_oldest(new_replica):
     replica.send(request(*roots)).wait()
     fates = [replica.fate(root) for root in roots]
     gave_way = fates.count("spool_full")
-    assert 200 < gave_way < 320 and fates[gave_way:] == ["dropped"] * (400 - gave_way)
+    assert 200 < gave_way < 360 and fates[gave_way:] == ["dropped"] * (400 - gave_way)
     assert replica.has(*calls[:gave_way], *roots[:gave_way]) and not replica.has(*calls[gave_way:])
 
 

@@ -6,9 +6,11 @@ from math import sqrt
 
 _WINDOW, _FEWEST = 1_200, 20
 # In standard errors of the rank. More would miss fewer of the costliest, and keep more of the others.
-_MARGIN = 1.25
+_MARGIN = 1.15
 # The latest costs rank in the middle on average. Once they are off by 3.5 standard errors, older ones are forgotten.
 _LATEST, _SHIFTED = 50, 0.1
+# While costs sink slowly, the window's are too high. The margin then grows by about as much as its edge has moved.
+_RECENT, _MARGIN_PER_SAG = 500, 2.3
 _SAVE_SHARE = 0.02
 
 
@@ -18,7 +20,7 @@ class Ranking:
     def __init__(self, packed: bytes = b"") -> None:
         self._by_age = array("d", packed)
         self._by_size = array("d", sorted(self._by_age))
-        self._lean = 0.0
+        self._lean = self._sag = 0.0
         self._unsaved = 0
 
     def is_in_top(self, cost: float, share: float) -> bool:
@@ -27,19 +29,21 @@ class Ranking:
         if known < _FEWEST or not cost:
             return False
         as_dear = known - bisect_left(self._by_size, cost)
-        return as_dear < known * share + _MARGIN * sqrt(known * share * (1 - share))
+        margin = _MARGIN / sqrt(known) + _MARGIN_PER_SAG * max(self._sag, 0)
+        return as_dear / known < share + margin * sqrt(share * (1 - share))
 
     def add(self, cost: float) -> None:
         by_age, by_size = self._by_age, self._by_size
         if by_size:
             rank = (bisect_left(by_size, cost) + bisect_right(by_size, cost)) / (2 * len(by_size))
             self._lean += (rank - 0.5 - self._lean) / _LATEST
+            self._sag += (0.5 - rank - self._sag) / _RECENT
         by_age.append(cost)
         insort(by_size, cost)
         self._unsaved += 1
         if abs(self._lean) > _SHIFTED and len(by_age) > 2 * _LATEST:
             del by_age[:-_LATEST]
-            self._by_size, self._lean = array("d", sorted(by_age)), 0.0
+            self._by_size, self._lean, self._sag = array("d", sorted(by_age)), 0.0, 0.0
         elif len(by_age) > _WINDOW:
             del by_size[bisect_left(by_size, by_age.pop(0))]
 

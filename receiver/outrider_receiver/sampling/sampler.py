@@ -83,9 +83,8 @@ class Sampler:
                 pass
             spool.hold({}, [], {}, start := assembled)
         on_fault = Faults(health).note
-        self.reading = SharedReading(reader, on_fault)
+        self.reading = SharedReading(reader, on_fault, start)
         self.sorter = Sorter(journal, spool, self.reading, health, on_fault, start)
-        self.reading.start_at(assembled, self.sorter.position)
         self._reviewed_to, self._reviewed_at = 0, -float("inf")
 
     def enable(self) -> Self:
@@ -103,7 +102,7 @@ class Sampler:
         sorter, updates = self.sorter, changes.updates
         endings = {ending.summary.id: ending for ending in changes.endings}
         saved_before = [trace_id for trace_id, update in updates.items() if update.version > 1]
-        proposal = Proposal(self._journal.files.name, position, now, saved_before, list(endings))
+        proposal = Proposal(self._journal.files.name, position, now, [*saved_before, *changes.mail], list(endings))
         await sorter.sorted_to(position)
         try:
             known, versions = await sorter.ask(self._spool.look_up, updates) if updates else ({}, {})
@@ -122,6 +121,8 @@ class Sampler:
                 verdicts[trace_id] = min(verdict, verdicts[trace_id])
             if verdict is INCOMPLETE and (summary := updates[trace_id].summary).status not in ACTIVE:
                 endings.setdefault(trace_id, Ending(summary, b"", False))  # its first was dropped, as was its top span
+        for trace_id in changes.mail:  # it is open at another replica, which has the other spans
+            verdicts[trace_id] = min(verdicts.get(trace_id, WAITING), Verdict.SPLIT)
         if endings:
             await self._hold(endings, verdicts)
         return proposal

@@ -43,29 +43,32 @@ class Sighting:
 class SharedReading:
     """Assembly and sampling each follow the journal. The first to reach a record reads it for both."""
 
-    def __init__(self, reader: Reader, on_fault: OnFault) -> None:
+    def __init__(self, reader: Reader, on_fault: OnFault, sighted: int) -> None:
         self._reader = reader
         self._on_fault = on_fault
         self._turn = asyncio.Lock()
         # By the record's position.
         self._steps: dict[int, tuple[Traces, int]] = {}
         self._sightings: dict[int, Sighting] = {}
-        self._assembled = self._sighted = self._ahead_bytes = 0
+        self._sighted = sighted
+        self._assembled = self._ahead_bytes = 0
 
     async def steps(self, records: list[tuple[Entry, bytes]]) -> Traces:
         traces: Traces = {}
         async with self._turn:
             await in_slices(self._gather_steps(records, traces))
+            # After a restart, assembly may begin past records that were read for it.
+            while self._steps and (oldest := next(iter(self._steps))) < self._assembled:
+                self._ahead_bytes -= self._steps.pop(oldest)[1]
         return traces
 
     async def sightings(self, records: list[tuple[Entry, bytes]]) -> list[Sighting]:
         found: list[Sighting] = []
         async with self._turn:
             await in_slices(self._gather_sightings(records, found))
+            while self._sightings and (oldest := next(iter(self._sightings))) < self._sighted:
+                del self._sightings[oldest]
         return found
-
-    def start_at(self, assembled: int, sighted: int) -> None:
-        self._assembled, self._sighted = assembled, sighted
 
     def forget(self) -> None:
         self._steps = {}

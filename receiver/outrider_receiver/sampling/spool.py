@@ -22,7 +22,8 @@ _MOST_VERDICTS = 1_000_000
 # In a small spool they are fewer, and take about a quarter of it.
 _LIMIT_PER_VERDICT = 256
 _SCHEMA = """
-    PRAGMA auto_vacuum = INCREMENTAL; VACUUM; BEGIN;
+    PRAGMA journal_mode = DELETE; PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; VACUUM;
+    PRAGMA journal_mode = WAL; BEGIN;
     CREATE TABLE progress (journal TEXT PRIMARY KEY, position INTEGER NOT NULL);
     -- The traces that have something here. `due` is the verdict, once that keeps it.
     CREATE TABLE held (
@@ -37,6 +38,9 @@ _SCHEMA = """
         number INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, verdict INTEGER NOT NULL, unreported INTEGER NOT NULL);
     CREATE INDEX verdicts_unreported ON verdicts (number) WHERE unreported;
     PRAGMA user_version = 1; COMMIT"""
+# What is deleted is overwritten, so that dropped prompts do not linger.
+_TUNING = "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 4000"
+_IS_MOSTLY_FREE = "SELECT 2 * freelist_count > page_count FROM pragma_page_count, pragma_freelist_count"
 _HOLD = """
     INSERT INTO held (id, seen_at, error_at, versions) VALUES {rows} ON CONFLICT (id) DO UPDATE SET
         seen_at = excluded.seen_at, error_at = max(error_at, excluded.error_at), versions = excluded.versions
@@ -196,11 +200,14 @@ class Spool:
             with_keys(connection, "UPDATE verdicts SET unreported = 0 WHERE id IN ({rows})", trace_ids)
 
     def tidy(self) -> None:
-        """Forgets the oldest verdicts, and gives free space back, so that dropped prompts do not linger in it."""
+        """Forgets the oldest verdicts, empties the log, and gives free space back once it is most of the file."""
         most = min(_MOST_VERDICTS, self.limit // _LIMIT_PER_VERDICT)
         forget = f"DELETE FROM verdicts WHERE number < (SELECT max(number) FROM verdicts) - {most} AND NOT unreported"
         with self._database.reading() as connection:
-            _script(connection, f"{forget}; PRAGMA incremental_vacuum(16000); PRAGMA wal_checkpoint(TRUNCATE)")
+            _script(connection, f"{_TUNING}; {forget}")
+            if connection.exec_driver_sql(_IS_MOSTLY_FREE).scalar():
+                _script(connection, "PRAGMA incremental_vacuum(4000)")
+            _script(connection, "PRAGMA wal_checkpoint(TRUNCATE)")
             self.traces = connection.exec_driver_sql("SELECT count(*) FROM held").scalar_one()
             self._measure(connection)
 
