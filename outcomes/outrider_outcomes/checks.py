@@ -1,10 +1,12 @@
 """Scores that need no model."""
 
 import re
+from math import inf
 from zlib import crc32
 
 from outrider_core.redact import REDACTED
 from outrider_core.words import Anomaly, Status
+from outrider_outcomes.pattern import Pattern
 from outrider_outcomes.settings import OutcomeSettings, Rule
 from outrider_store.outcome_revisions import Check, Head
 
@@ -27,13 +29,22 @@ def _verdicts(name: str, version: str = _VERSION) -> tuple[Check, Check]:
 _ANSWERED, _NO_REFUSAL, _NO_SECRET, _NO_LOOP = map(_verdicts, ("answered", "no_refusal", "no_secret", "no_loop"))
 
 
+class _OwnRule:
+    def __init__(self, name: str, rule: Rule) -> None:
+        self.agent, self._longest = rule.agent, rule.max_characters or inf
+        self._verdicts = _verdicts(name, f"{crc32(rule.model_dump_json().encode()):08x}")
+        given = ((rule.matches, True), (rule.never_matches, False))
+        self._patterns = [(Pattern(expression, for_text=True), wanted) for expression, wanted in given if expression]
+
+    def check(self, response: str) -> Check:
+        matches = all(pattern.is_in(response.encode()) is wanted for pattern, wanted in self._patterns)
+        return self._verdicts[matches and len(response) <= self._longest]
+
+
 class Checks:
     def __init__(self, settings: OutcomeSettings) -> None:
         self._built_in = settings.built_in_rules
-        self._own = [
-            (rule, _verdicts(name, f"{crc32(rule.model_dump_json().encode()):08x}"))
-            for name, rule in settings.rules.items()
-        ]
+        self._own = [_OwnRule(name, rule) for name, rule in settings.rules.items()]
 
     def of(self, head: Head, response: str | None) -> tuple[Check, ...]:
         """For a run that has content. A response that was not recorded is no fault, unless the run failed."""
@@ -42,15 +53,6 @@ class Checks:
             found = [_NO_REFUSAL[not _REFUSAL.match(response)], _NO_SECRET[_REDACTED not in response]]
         if self._built_in and (response is not None or head.status == _FAILED):
             found += [_ANSWERED[bool(response) and head.status != _FAILED], _NO_LOOP[_LOOP not in head.anomalies]]
-        for rule, verdicts in self._own:
-            if response and rule.agent in (None, head.agent_id):
-                found.append(verdicts[_holds(rule, response)])
+        if self._own and response:
+            found += [rule.check(response) for rule in self._own if rule.agent in (None, head.agent_id)]
         return tuple(found)
-
-
-def _holds(rule: Rule, response: str) -> bool:
-    return not (
-        (rule.matches and not re.search(rule.matches, response))
-        or (rule.never_matches and re.search(rule.never_matches, response))
-        or (rule.max_characters and len(response) > rule.max_characters)
-    )

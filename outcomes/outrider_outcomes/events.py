@@ -1,12 +1,9 @@
 """Reads evaluations out of OTLP spans and logs, and content out of logs."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-
-import hyperscan
 
 from outrider_core import log_events
 from outrider_core.content import parsed
@@ -52,14 +49,6 @@ class EventReader:
     def __init__(self, settings: OutcomeSettings, core: CoreSettings) -> None:
         self._settings = settings
         self._core = core
-        self._scanner = hyperscan.Database()
-        self._scanner.compile([re.escape(EVALUATION)], flags=hyperscan.HS_FLAG_SINGLEMATCH)
-
-    def has_evaluation(self, request: bytes) -> bool:
-        """Every span passes through here, and this is several times faster than `in`."""
-        hits: list[object] = []
-        self._scanner.scan(request, lambda *hit: hits.append(hit))
-        return bool(hits)
 
     def read_spans(self, request: bytes, tenant: str, arrived_ns: int, found: Found) -> Iterator[None]:
         for resource in Envelope.FromString(request).resources:

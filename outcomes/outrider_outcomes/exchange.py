@@ -46,18 +46,16 @@ def answer_text(output: Any) -> str | None:
     last = output[-1] if isinstance(output, list) and output else output
     if isinstance(last, dict) and last.get("finish_reason") in _ASKS_FOR_TOOLS:
         return None
-    said: list[str] | None = None
+    said: list[str] = []
+    is_final = False
     for message in messages_of(output, "assistant"):
-        if message.role != "assistant":
-            said = None
-            continue
-        said = said or []
         for part in message.parts:
-            if part.kind == "text":
-                said = [*(said or ()), part.text]
-            elif part.kind != "reasoning":
-                said = said if part.kind == "media" and said else None
-    return None if said is None else "\n".join(filter(None, said))
+            if message.role != "assistant" or part.kind in ("tool_call", "tool_result"):
+                said, is_final = [], False
+            elif part.kind == "text":
+                said.append(part.text)
+                is_final = True
+    return "\n".join(filter(None, said)) if is_final else None
 
 
 def _understood(value: Any, keys: tuple[str, ...], read_messages: Callable[[Any], str | None]) -> str | None:

@@ -6,6 +6,7 @@ A save makes the record, in its own transaction and with one statement. All else
 import asyncio
 import logging
 import os
+import re
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -22,14 +23,14 @@ from outrider_outcomes.events import EventReader, Found
 from outrider_outcomes.feedback import Feedback
 from outrider_outcomes.judge import Judge, Report
 from outrider_outcomes.judge_trace import MARK, judge_traces
+from outrider_outcomes.pattern import Pattern
 from outrider_outcomes.reviser import Reviser
 from outrider_outcomes.settings import OutcomeSettings
 from outrider_outcomes.threads import in_thread
 from outrider_store import outcome_arrivals as arrivals
-from outrider_store import outcome_retention, outcome_seeking, outcome_tallies
+from outrider_store import outcome_retention, outcome_seeking, outcome_tallies, retention
 from outrider_store.database import StoreError
 from outrider_store.outcome_erasure import erase_users
-from outrider_store.outcome_revisions import forget_old_news
 from outrider_store.store import Store
 from outrider_store.writer import Joined
 
@@ -38,7 +39,6 @@ log = logging.getLogger(__name__)
 _ROUND_EVERY, _ROUND_SECONDS = 1, 0.25
 # SQLite has one writer at a time, and those who wait for it poll.
 _BETWEEN_ROUNDS = 0.01
-_PRUNE_EVERY = 60
 _LONGEST_CATCH_UP = 1
 
 
@@ -63,6 +63,8 @@ class OutcomeLog:
         self._writer = writer
         self._counters = counters
         self._events = EventReader(settings, core)
+        # Every span passes through this, and it is several times faster than `in`.
+        self._evaluation = Pattern(re.escape(log_events.EVALUATION.decode()))
         self._reviser = Reviser(database, writer, settings, core)
         self._found = Found()
         self._tallies: list[tuple[int, bytes]] = []
@@ -71,9 +73,7 @@ class OutcomeLog:
 
     def read(self, request: bytes, tenant: str, is_logs: bool, arrived: float) -> Iterator[None]:
         """Looks for events in an OTLP request, pausing now and then. They are stored with the next save."""
-        if self.settings.enabled and (
-            log_events.PREFIX in request if is_logs else self._events.has_evaluation(request)
-        ):
+        if self.settings.enabled and (log_events.PREFIX in request if is_logs else self._evaluation.is_in(request)):
             reading = self._events.read_logs if is_logs else self._events.read_spans
             yield from reading(request, tenant, int(arrived * 1e9), self._found)
 
@@ -175,10 +175,8 @@ class OutcomeLog:
                 self._bytes = await in_thread(self.prune, time.time())
             except StoreError as error:
                 log.warning("cannot delete old outcomes: %s", error)
-            await asyncio.sleep(_PRUNE_EVERY)
+            await asyncio.sleep(retention.EVERY)
 
     def prune(self, now: float) -> int:
         """Blocks. Returns the size of what stays."""
-        with self._database.writing() as connection:
-            forget_old_news(connection, now)
-        return outcome_retention.prune(self._database, self.settings.max_days, self.settings.max_size, now)
+        return outcome_retention.prune_in_turn(self._database, self.settings.max_days, self.settings.max_size, now)

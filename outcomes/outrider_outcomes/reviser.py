@@ -100,9 +100,10 @@ class Reviser:
         self, head: Head, stored: Evidence, logged: Sequence[Logged], old: Texts
     ) -> tuple[str | None, str | None]:
         try:
-            exchange = Exchange(self._reader, stored.steps, stored.span, logged)
+            exchange = Exchange(self._reader, stored.steps(), stored.span, logged)
             request, response = exchange.request(), exchange.response()
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        except Exception:
+            # One damaged record must not hold up the rest. A fault of the store fails the next statement too.
             log.exception("cannot read the request and the response of trajectory %s", head.id.hex())
             return old.request, old.response
         if request is None and response is None:  # log events are not kept as long as a trajectory

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from outrider_core.settings import Section
+from outrider_outcomes.pattern import Pattern
 
 
 def _word(text: str) -> str:
@@ -25,10 +26,7 @@ def _word(text: str) -> str:
 
 
 def _expression(text: str) -> str:
-    try:
-        re.compile(text)
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from None
+    Pattern(text, for_text=True)
     return text
 
 

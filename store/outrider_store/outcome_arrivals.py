@@ -10,6 +10,7 @@ from outrider_store.database import with_keys, with_rows
 
 # What a row takes beside its text: its other columns and its index entries.
 ROW_BYTES = 250
+_SEARCH_EVERY = 5
 
 
 class Remark(NamedTuple):
@@ -64,8 +65,14 @@ _LOGGED = f"""
     ON CONFLICT (trace_id, span_id, is_answer)
     DO UPDATE SET time_ns = excluded.time_ns, text = excluded.text, bytes = excluded.bytes
     WHERE excluded.time_ns >= outcome_logged.time_ns"""
-_NEWS = """
-    INSERT INTO outcome_news (id, saved_at) VALUES {rows} ON CONFLICT (id) DO UPDATE SET saved_at = excluded.saved_at"""
+_NEWS = "INSERT INTO outcome_news (id, saved_at) VALUES {rows}"
+_TURN_LOCK = 0x6F757463
+
+
+def take_turn(connection: Connection) -> None:
+    """Before changing remarks or logged content, and after locking any record: so no two wait for each other."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_TURN_LOCK})")
 
 
 def record_endings(connection: Connection, trace_ids: Iterable[bytes]) -> None:
@@ -74,12 +81,27 @@ def record_endings(connection: Connection, trace_ids: Iterable[bytes]) -> None:
 
 
 def add_remarks(connection: Connection, remarks: Collection[Remark], now: float) -> None:
-    rows = {one.id: (*one, now, now if one.session_id or one.response_id else None, False) for one in remarks}
+    if not remarks:
+        return
+    take_turn(connection)
+    rows = {one.id: (*one, now, _first_seek(one, now), False) for one in remarks}
     traces = with_rows(connection, _REMARK, sorted(rows.values()))
     note_news(connection, (trace_id for (trace_id,) in traces if trace_id), now)
 
 
+def _first_seek(remark: Remark, now: float) -> float | None:
+    return now if remark.session_id else next_search(now) if remark.response_id else None
+
+
+def next_search(after: float) -> float:
+    """Searches through model calls are dear, so all that are wanted within a few seconds share one."""
+    return after + _SEARCH_EVERY - after % _SEARCH_EVERY
+
+
 def add_logged(connection: Connection, logged: Collection[Logged], now: float) -> None:
+    if not logged:
+        return
+    take_turn(connection)
     latest = {one[:3]: one for one in sorted(logged, key=lambda one: one.time_ns)}
     rows = sorted((*one, now, ROW_BYTES + len(one.text.encode())) for one in latest.values())
     with_rows(connection, _LOGGED, rows)
@@ -87,4 +109,4 @@ def add_logged(connection: Connection, logged: Collection[Logged], now: float) -
 
 
 def note_news(connection: Connection, trace_ids: Iterable[bytes], now: float) -> None:
-    with_rows(connection, _NEWS, [(trace_id, now) for trace_id in sorted(set(trace_ids))])
+    with_rows(connection, _NEWS, [(trace_id, now) for trace_id in set(trace_ids)])

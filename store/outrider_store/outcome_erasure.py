@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, or_, select, update
 
 from outrider_core.step import MODEL, pack_steps, unpack_steps
 from outrider_store.database import Database, StoreError, with_keys
+from outrider_store.outcome_arrivals import take_turn
 from outrider_store.outcome_tables import outcomes
 from outrider_store.tables import segments, trajectories
 
@@ -13,6 +14,7 @@ _BATCH = 200
 _STEPS = """
     SELECT s.trajectory, s.version, s.steps, length(s.spans)
     FROM trajectories t JOIN segments s ON s.trajectory = t.number WHERE t.id IN ({rows})"""
+_MARK = "UPDATE outcomes SET erased = true, asked = NULL, due = true WHERE id IN ({rows})"
 _FORGET_TEXTS = """
     UPDATE outcome_texts SET request = NULL, response = NULL
     WHERE number IN (SELECT number FROM outcomes WHERE id IN ({rows}))"""
@@ -38,15 +40,15 @@ def erase_users(
         }
     trace_ids, calls = sorted({trace_id for trace_id, _ in found}), set()
     for some in _batches(trace_ids):
-        with database.writing() as connection:
-            calls |= _erase_traces(connection, some)
-            for trace_id in some:
-                copies = select(trajectories.c.id).where(trajectories.c.id.between(*copies_of(trace_id)))
-                _erase_traces(connection, connection.scalars(copies).all())
+        calls |= _erase_traces(database, some)
+        copies = select(trajectories.c.id).where(or_(*(trajectories.c.id.between(*copies_of(one)) for one in some)))
+        with database.reading() as connection:
+            copied = connection.scalars(copies).all()
+        _erase_traces(database, copied)
     for some in _batches(_twins(database, calls) if calls else []):
-        with database.writing() as connection:
-            _erase_traces(connection, some)
+        _erase_traces(database, some)
     with database.writing() as connection:
+        take_turn(connection)
         with_keys(connection, _FORGET_SESSIONS, {session_id for _, session_id in found})
     if database.is_sqlite:
         _rewrite_file(database)
@@ -57,12 +59,19 @@ def _batches(trace_ids: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
     return (trace_ids[at : at + _BATCH] for at in range(0, len(trace_ids), _BATCH))
 
 
-def _erase_traces(connection: Connection, trace_ids: Sequence[bytes]) -> set[bytes]:
+def _erase_traces(database: Database, trace_ids: Sequence[bytes]) -> set[bytes]:
     """Returns the span ids of their model calls."""
-    # First: this waits for whoever is revising them, and nobody fills them again.
-    with_keys(connection, "UPDATE outcomes SET erased = true, asked = NULL, due = true WHERE id IN ({rows})", trace_ids)
-    with_keys(connection, _FORGET_TEXTS, trace_ids)
-    forget_remarks_and_logs(connection, trace_ids)
+    with database.writing() as connection:
+        # First: this waits for whoever is revising them, and nobody fills them again.
+        with_keys(connection, _MARK, trace_ids)
+        with_keys(connection, _FORGET_TEXTS, trace_ids)
+        forget_remarks_and_logs(connection, trace_ids)
+    # Apart, since a save locks trajectories before records.
+    with database.writing() as connection:
+        return _erase_spans(connection, trace_ids)
+
+
+def _erase_spans(connection: Connection, trace_ids: Sequence[bytes]) -> set[bytes]:
     calls = set()
     for number, version, packed, size in with_keys(connection, _STEPS, trace_ids):
         steps = unpack_steps(packed)
@@ -78,6 +87,7 @@ def _erase_traces(connection: Connection, trace_ids: Sequence[bytes]) -> set[byt
 
 
 def forget_remarks_and_logs(connection: Connection, trace_ids: Collection[bytes]) -> None:
+    take_turn(connection)
     with_keys(connection, "UPDATE outcome_remarks SET text = '' WHERE text <> '' AND trace_id IN ({rows})", trace_ids)
     with_keys(connection, "DELETE FROM outcome_logged WHERE trace_id IN ({rows})", trace_ids)
 

@@ -6,13 +6,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete, select, update
 
+from outrider_core.assembly.endings import SESSION_IDLE_NS
 from outrider_core.step import Step, unpack_steps
 from outrider_store import outcome_tables
 from outrider_store.database import with_keys, with_rows
-from outrider_store.outcome_arrivals import Logged, Remark
+from outrider_store.outcome_arrivals import Logged, Remark, take_turn
 from outrider_store.packing import span_viewer
+from outrider_store.tables import trajectories
 
 _NEWS_SECONDS = 30
 # The spans of a larger trajectory are fetched only when they are wanted.
@@ -59,16 +61,20 @@ class Evidence:
 
     def __init__(self, rows: list[Any], fetch: Callable[[int, int], bytes], view: Callable[[bytes], list[memoryview]]):
         """Each row is a segment's trace id, trajectory, version, steps, and spans unless they are to be fetched."""
-        self.steps: list[Step] = []
         self._rows, self._fetch, self._view = rows, fetch, view
         self._firsts: list[int] = []
         self._spans: dict[int, list[memoryview]] = {}
-        for row in rows:
-            self._firsts.append(len(self.steps))
-            self.steps += unpack_steps(row[3])
+
+    def steps(self) -> list[Step]:
+        steps: list[Step] = []
+        self._firsts.clear()
+        for row in self._rows:
+            self._firsts.append(len(steps))
+            steps += unpack_steps(row[3])
+        return steps
 
     def span(self, place: int) -> memoryview | None:
-        """The span of the step at this place, if its content was kept."""
+        """The span at this place among `steps()`, if its content was kept."""
         at = bisect_right(self._firsts, place) - 1
         if (spans := self._spans.get(at)) is None:
             _, number, version, _, packed = self._rows[at]
@@ -95,7 +101,7 @@ _SAME_NEARBY = f"""(
         SELECT id, asked, start_ns FROM outcomes
         WHERE session_id = o.session_id AND session_id <> '' AND start_ns {{side}} o.start_ns
         ORDER BY start_ns {{order}} LIMIT {_TURNS_APART}
-    ) AS nearby WHERE asked = o.asked LIMIT 1)"""
+    ) AS nearby WHERE asked = o.asked AND abs(start_ns - o.start_ns) < {SESSION_IDLE_NS} LIMIT 1)"""
 _REPEATS = f"""
     SELECT id, {_SAME_NEARBY.format(side="<", order="DESC")}, {_SAME_NEARBY.format(side=">", order="ASC")}
     FROM outcomes o WHERE number IN ({{rows}})"""
@@ -112,7 +118,13 @@ def forget_old_news(connection: Connection, now: float) -> None:
     """Only of traces without a record, which finds what waits for it when it is made."""
     news, outcomes = outcome_tables.news.c, outcome_tables.outcomes.c
     recorded = select(outcomes.id).where(outcomes.id == news.id).exists()
-    connection.execute(delete(outcome_tables.news).where(news.saved_at < now - _NEWS_SECONDS, ~recorded))
+    old = (news.saved_at < now - _NEWS_SECONDS, ~recorded)
+    # A trace that only repeats a call of another never gets a record: its remarks are about that other.
+    twins = select(news.id).join(trajectories, trajectories.c.id == news.id).where(*old, trajectories.c.absorbed)
+    remarks = outcome_tables.remarks
+    take_turn(connection)
+    connection.execute(update(remarks).where(remarks.c.trace_id.in_(twins)).values(seek_at=0))
+    connection.execute(delete(outcome_tables.news).where(*old))
 
 
 class Revision:
@@ -153,6 +165,7 @@ class Revision:
 
     def mark_counted(self) -> set[bytes]:
         """Returns the ids of the remarks that were not counted before."""
+        take_turn(self._connection)
         marking = "UPDATE outcome_remarks SET counted = true WHERE trace_id IN ({rows}) AND NOT counted RETURNING id"
         return {row[0] for row in with_keys(self._connection, marking, self._ids)}
 

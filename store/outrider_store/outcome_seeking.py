@@ -1,23 +1,24 @@
-"""Finds the trajectory of a remark that names only a session, or a model call's response id."""
+"""Finds the trajectory of a remark that names only a session or a model call."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from typing import Any
 
 from sqlalchemy import Connection, select, text, update
 
 from outrider_core.dialects.values import encode
-from outrider_core.step import MODEL, unpack_steps
+from outrider_core.step import MODEL, Step, unpack_steps
 from outrider_store.database import Database
-from outrider_store.outcome_arrivals import note_news
+from outrider_store.outcome_arrivals import next_search, note_news, take_turn
 from outrider_store.outcome_tables import outcomes, remarks
 from outrider_store.tables import segments, trajectories
 
-_MOST = 200
-# Response ids have no index, which would cost every model call.
+_MOST = 1_000
+# Model calls have no index, which would cost each of them.
 _SEARCHED_SEGMENTS = 20_000
-_SHORTEST_PAUSE = 5
 # After these a remark is no longer sought. A session's next record still finds its remarks.
-_SESSION_SECONDS, _RESPONSE_SECONDS = 5, 900
+_SESSION_SECONDS, _CALL_SECONDS = 5, 900
 
 
 def seek(database: Database, now: float) -> bool:
@@ -26,21 +27,15 @@ def seek(database: Database, now: float) -> bool:
         due = connection.execute(select(remarks).where(remarks.c.seek_at <= now).limit(_MOST)).all()
         if not due:
             return False
-        named = [one.trace_id for one in due if one.trace_id and one.response_id]
-        known = set(connection.scalars(select(trajectories.c.id).where(trajectories.c.id.in_(named))))
-        calls = _traces_of(
-            connection, {one.response_id for one in due if one.response_id and one.trace_id not in known}
-        )
+        by_call = _by_call(connection, [remark for remark in due if not remark.session_id])
     with database.writing() as connection:
+        take_turn(connection)
         changed = []
-        for remark in sorted(due):
-            if remark.session_id:
-                found = _in_session(connection, remark)
-            else:
-                found = remark.trace_id if remark.trace_id in known else calls.get(remark.response_id)
+        for remark in due:
+            found = _in_session(connection, remark) if remark.session_id else by_call.get(remark.id)
             age = now - remark.saved_at
-            again = age < _SESSION_SECONDS if remark.session_id else not found and age < _RESPONSE_SECONDS
-            seek_at = now + max(age / 2, _SHORTEST_PAUSE) if again else None
+            again = age < _SESSION_SECONDS if remark.session_id else not found and age < _CALL_SECONDS
+            seek_at = next_search(now + max(age, 0) / 2) if again else None
             moved = update(remarks).where(remarks.c.id == remark.id)
             connection.execute(moved.values(trace_id=found or remark.trace_id, seek_at=seek_at))
             if found and found != remark.trace_id:
@@ -61,22 +56,39 @@ def _in_session(connection: Connection, remark: Any) -> bytes | None:
     return found
 
 
-def _traces_of(connection: Connection, response_ids: Collection[str]) -> dict[str, bytes]:
-    wanted, found = {encode(one): one for one in response_ids}, dict[str, bytes]()
-    if not wanted:
-        return found
+def _by_call(connection: Connection, due: Sequence[Any]) -> dict[bytes, bytes]:
+    """For each remark's id, the trace that it names if that is a trajectory, else the one that holds its call."""
+    columns = trajectories.c
+    named = select(columns.id, columns.absorbed).where(columns.id.in_({one.trace_id for one in due if one.trace_id}))
+    absorbed = {row.id: row.absorbed for row in connection.execute(named)}
+    found, wanted = {}, defaultdict(list)
+    for remark in due:
+        if remark.trace_id not in absorbed:
+            if remark.response_id:
+                wanted[encode(remark.response_id)].append(remark.id)
+        elif not absorbed[remark.trace_id]:
+            found[remark.id] = remark.trace_id
+        else:  # its call has moved to the other trace, span id and all
+            for _, call in _calls(connection, columns.id == remark.trace_id):
+                wanted[call.id].append(remark.id)
+    if wanted:
+        with closing(_calls(connection, ~columns.absorbed)) as calls:
+            for trace_id, call in calls:
+                found |= dict.fromkeys([*wanted.pop(call.key, ()), *wanted.pop(call.id, ())], trace_id)
+                if not wanted:
+                    break
+    return found
+
+
+def _calls(connection: Connection, condition: Any) -> Generator[tuple[bytes, Step], None, None]:
+    """With their trace ids, newest first."""
     newest = (
         select(trajectories.c.id, segments.c.steps)
         .join(trajectories, trajectories.c.number == segments.c.trajectory)
-        .where(~trajectories.c.absorbed)
+        .where(condition)
         .order_by(segments.c.trajectory.desc())
         .limit(_SEARCHED_SEGMENTS)
     )
     with connection.execute(newest.execution_options(yield_per=200)) as rows:
         for trace_id, steps in rows:
-            for step in unpack_steps(steps):
-                if step.kind is MODEL and step.key in wanted:
-                    found[wanted.pop(step.key)] = trace_id
-            if not wanted:
-                break
-    return found
+            yield from ((trace_id, step) for step in unpack_steps(steps) if step.kind is MODEL)

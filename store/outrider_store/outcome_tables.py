@@ -84,8 +84,11 @@ logged = Table(
 news = Table(
     "outcome_news",
     metadata,
-    Column("id", LargeBinary, primary_key=True),
+    Column("number", _Serial, primary_key=True),
+    Column("id", LargeBinary, nullable=False),
     Column("saved_at", Double, nullable=False),
+    Index("outcome_news_id", "id"),
+    sqlite_autoincrement=True,
 )
 
 # What a replica has yet to add to its counters. The save that holds the counters deletes it.

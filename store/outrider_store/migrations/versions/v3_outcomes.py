@@ -58,7 +58,13 @@ def upgrade() -> None:
         *_columns(sa.Integer, "bytes"),
         *_columns(sa.Text, "text"),
     )
-    op.create_table("outcome_news", *_columns(sa.LargeBinary, "id", primary_key=True), *_columns(sa.Double, "saved_at"))
+    op.create_table(
+        "outcome_news",
+        *_columns(_Serial, "number", primary_key=True),
+        *_columns(sa.LargeBinary, "id"),
+        *_columns(sa.Double, "saved_at"),
+        sqlite_autoincrement=True,
+    )
     op.create_table(
         "outcome_tallies",
         *_columns(_Serial, "number", primary_key=True),
@@ -80,6 +86,7 @@ def upgrade() -> None:
     )
     op.create_index("outcomes_id", "outcomes", ["id"], unique=True)
     op.create_index("outcome_remarks_trace", "outcome_remarks", ["trace_id"])
+    op.create_index("outcome_news_id", "outcome_news", ["id"])
     op.create_index("outcome_logged_age", "outcome_logged", ["saved_at", "bytes"])
     for table, name, columns, condition in (
         ("outcomes", "session", "session_id, start_ns", "session_id <> ''"),
