@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import random
 import sys
 import threading
 from collections.abc import Iterator
@@ -25,10 +26,21 @@ def ending_quietly(scenario: Scenario) -> Iterator[None]:
         print(f"a call of {scenario.name} was refused: {error}", file=sys.stderr)
 
 
+def react(trajectory_id: str) -> None:
+    """As some customers would. Feedback may come before the run has ended."""
+    match random.randrange(10):
+        case 0:
+            outrider.feedback(trajectory_id, 0.0, "That is not what I asked.")
+        case 1:
+            outrider.feedback(trajectory_id, signal="escalated")
+        case 2 | 3 | 4:
+            outrider.feedback(trajectory_id, 1.0)
+
+
 def keep_running(scenario: Scenario, langgraph: on_langgraph.LangGraph | None) -> None:
     while True:
         with ending_quietly(scenario):
-            scenario.run(langgraph)
+            scenario.run(langgraph, react)
         pace.pause(scenario.seconds_between_runs)
 
 

@@ -1,6 +1,7 @@
 """One sample agent, and a run of it."""
 
 import random
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,7 +23,8 @@ class Scenario:
 
     def run(self, langgraph: LangGraph | None, started: Callable[[str], None] = lambda trajectory_id: None) -> None:
         customer = random.randrange(1, 40)
-        user, session = f"customer-{customer}", f"chat-{customer}"
+        # Short sessions, or most runs would count as the same question asked again.
+        user, session = f"customer-{customer}", f"chat-{customer}-{time.strftime('%H%M')}"
         with outrider.agent(self.name, user_id=user, session_id=session, input=self.question) as agent:
             started(agent.trajectory_id)
             run = langgraph.run if langgraph and self.prefers_langgraph else Graph.run
