@@ -29,7 +29,7 @@ class Span:
     resource: dict[str, Any]
     end_time: int
     is_error: bool
-    events: list[str]
+    events: dict[str, dict[str, Any]]
 
     @property
     def is_stopped(self) -> bool:
@@ -59,7 +59,7 @@ def decode(request: bytes) -> list[Span]:
             values(resource.resource.attributes),
             span.end_time_unix_nano,
             span.status.code == span.status.STATUS_CODE_ERROR,
-            [event.name for event in span.events],
+            {event.name: values(event.attributes) for event in span.events},
         )
         for resource in ExportTraceServiceRequest.FromString(request).resource_spans
         for scope in resource.scope_spans

@@ -219,4 +219,4 @@ def test_a_langgraph_interrupt_is_no_failure_of_the_scope_that_it_passes(app, si
 
     [node] = of_kind(sidecar.finished(app.run(program)), "node")
 
-    assert (node.is_error, node.events) == (False, ["exception"])
+    assert (node.is_error, list(node.events)) == (False, ["exception"])

@@ -175,7 +175,7 @@ def test_a_node_records_its_delta_path_and_edge_also_when_it_raises(record):
     assert parsed(triage, "outrider.input") == {"notes": ["a"], "order": 7, "draft": "x"}
     assert parsed(triage, "outrider.output") == {"notes": ["a", "b"], "draft": None}
     assert triage.attributes["outrider.node.edge"] == "decline"
-    assert (triage.is_error, triage.attributes["error.type"], triage.events) == (True, "KeyError", ["exception"])
+    assert (triage.is_error, triage.attributes["error.type"], list(triage.events)) == (True, "KeyError", ["exception"])
     assert (parsed(pay, "outrider.output"), pay.attributes["outrider.node.path"]) == ({"paid": True}, "triage/pay")
 
 
