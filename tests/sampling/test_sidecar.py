@@ -6,8 +6,12 @@ import threading
 import time
 from contextlib import closing
 
+import psycopg
 import yaml
+from playwright.sync_api import expect
 
+from tests.pages.browser import sign_in
+from tests.pages.conftest import browser, page  # noqa: F401
 from tests.sampling.replica import KEEP_NOTHING
 from tests.support.programs import eventually
 from tests.support.spans import agent, chat, request, run, span
@@ -17,8 +21,8 @@ def ids(*spans):
     return {one.span_id for one in spans}
 
 
-def sampling(new_sidecar, sink, **figures):
-    return new_sidecar(forward=sink.url, sampling={"enabled": True} | KEEP_NOTHING | figures).start()
+def sampling(new_sidecar, sink, others=None, **figures):
+    return new_sidecar(forward=sink.url, sampling={"enabled": True} | KEEP_NOTHING | figures, **others or {}).start()
 
 
 def test_spans_wait_through_a_kill_and_the_api_tells_what_became_of_them(new_sidecar, new_sink):
@@ -91,3 +95,45 @@ def test_other_traces_and_late_spans_go_on_while_the_store_hangs(new_sidecar, ne
         sidecar.send(request(*(passing := [span("GET /"), chat(kept[-1])])))
         eventually(lambda: sink.span_ids() == ids(*kept, *passing))
     eventually(lambda: meanwhile.span_id in sink.span_ids())
+
+
+def test_two_replicas_keep_a_split_trace_and_outlast_postgresql(new_sidecar, new_sink, postgres_server, postgres_url):
+    sink, database = new_sink().start(), postgres_url.rpartition("/")[2]
+    one, other = (sampling(new_sidecar, sink, {"store": {"url": postgres_url}}) for _ in range(2))
+    split, usual, failed, unfinished, ordinary = run(), run(), run(error="boom"), run(), span("GET /")
+    one.send(request(split[0], *usual))
+    other.send(request(split[1]))
+    eventually(lambda: sink.span_ids() == ids(*split))
+    assert [summary["outrider.sampling.reason"] for _, summary in eventually(sink.summaries)] == ["split"]
+    assert other.when(usual[0].trace_id, "completed")["sampling"] == "dropped"
+
+    with psycopg.connect(postgres_server, autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS false")
+        admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [database])
+        one.send(request(*failed, unfinished[0]))
+        eventually(lambda: one.metrics.total("outrider_store_failures_total"))
+        one.send(request(ordinary))
+        eventually(lambda: sink.span_ids() == ids(*split, ordinary))
+        admin.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS true")
+    eventually(lambda: sink.span_ids() == ids(*split, ordinary, *failed))
+
+    one.terminate()
+    assert unfinished[0].span_id in sink.span_ids()
+    other.send(request(unfinished[1]))
+    eventually(lambda: sink.span_ids() == ids(*split, ordinary, *failed, *unfinished))
+
+
+def test_a_page_links_only_to_a_trace_that_is_kept(new_sidecar, new_sink, page):  # noqa: F811
+    sidecar = sampling(new_sidecar, new_sink().start(), {"grafana": {"url": "https://grafana.example.com/"}})
+    link, facts = page.get_by_role("link", name="Open in Explore"), page.locator("dl.facts").first
+    usual, failed = run(), run(error="boom")
+    sidecar.send(request(usual[0], *failed)).when(usual[0].trace_id, "running")
+    page.goto(f"{sidecar.url}/trajectories/{usual[0].trace_id.hex()}")
+    sign_in(page, sidecar.secret("viewer_token"))
+    expect(facts).to_contain_text("Held for sampling")
+    expect(link).to_have_count(0)
+    sidecar.send(request(usual[1])).when(usual[0].trace_id, "completed")
+    expect(facts).to_contain_text("Dropped by sampling")
+    expect(link).to_have_count(0)
+    page.goto(f"{sidecar.url}/trajectories/{failed[0].trace_id.hex()}")
+    expect(link).to_be_visible()

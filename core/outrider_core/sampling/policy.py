@@ -1,6 +1,6 @@
 """The rules of sampling.
 
-The caller owns the clock and the store. For each save it looks up what `needs` names, and gives that to `decide`.
+The caller owns the clock and the store. For each save it looks up what `find_needs` names, and gives that to `decide`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,6 +26,7 @@ Agent = tuple[str, str, str]
 
 _FOR_ANOMALY = {str(anomaly): Verdict[anomaly.name] for anomaly in Anomaly}
 _MOST_CLOCKS = 20_000
+_SLICE = 128
 
 
 class Case(msgspec.Struct, gc=False):
@@ -67,23 +68,24 @@ class Policy:
         self._day = 0
         self._rankings: dict[Agent, Ranking] = {}
 
-    def needs(self, cases: Sequence[Case], now: float) -> Needs:
+    def find_needs(self, cases: Sequence[Case], now: float, needs: Needs) -> Iterator[None]:
+        """Fills `needs`, and pauses now and then."""
         # Asking anew each day also tells the store which clocks are still in use.
         if self._day != now // DAY or len(self._started) > _MOST_CLOCKS:
             self._day, self._started = int(now // DAY), {}
         while len(self._rankings) > MAX_AGENTS:
             del self._rankings[next(iter(self._rankings))]
-        needs = Needs()
-        for case in cases:
+        for count, case in enumerate(cases, 1):
             summary = case.summary
             if summary.status not in ACTIVE:
                 needs.clocks.update(_clocks(case))
                 needs.agents.add((*summary.scope, summary.agent_id))
                 if summary.session_id:
                     needs.sessions.add(summary.session_key)
+            if not count % _SLICE:
+                yield
         needs.clocks = {clock for clock in needs.clocks if clock not in self._started}
         needs.agents = {agent for agent in needs.agents if agent not in self._rankings}
-        return needs
 
     def decide(self, cases: Sequence[Case], recalled: Recalled, now: float, decided: Decided) -> Iterator[None]:
         """Fills `decided`, and pauses now and then."""
@@ -106,7 +108,7 @@ class Policy:
             if case.first_end and summary.known_cost_usd is not None:
                 ranking.add(summary.cost_usd)
                 ranked.add(agent)
-            if not count % 128:
+            if not count % _SLICE:
                 yield
         decided.costs = {agent: packed for agent in ranked if (packed := self._rankings[agent].take_unsaved())}
 

@@ -16,7 +16,7 @@ from outrider_core.assembly.changes import Changes
 from outrider_core.assembly.endings import Ending
 from outrider_core.catalogue import Reading
 from outrider_core.dialects.reader import Reader
-from outrider_core.sampling.policy import Case, Decided, Policy
+from outrider_core.sampling.policy import Case, Decided, Needs, Policy
 from outrider_core.sampling.settings import SamplingSettings
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict
 from outrider_core.words import ACTIVE
@@ -113,7 +113,8 @@ class Sampler:
             Case(update.summary, [*versions.get(trace_id, ())], trace_id in endings)
             for trace_id, update in updates.items()
         ]
-        recalled = await ask(self._store.recall, self._policy.needs(cases, now), now)
+        await in_slices(self._policy.find_needs(cases, now, needs := Needs()))
+        recalled = await ask(self._store.recall, needs, now)
         await in_slices(self._policy.decide(cases, recalled, now, proposal.decided))
         verdicts = proposal.decided.verdicts
         for trace_id, verdict in known.items():
@@ -139,7 +140,9 @@ class Sampler:
     async def follow(self, proposal: Proposal) -> None:
         """After the save: a trace is dropped only once no replay can decide otherwise."""
         standing = proposal.standing
-        await self._apply(standing, [])
+        rulings = list(standing.items())
+        for at in range(0, len(rulings), _AT_ONCE):  # so that ordinary spans get a turn at the spool in between
+            await self._apply(dict(rulings[at : at + _AT_ONCE]), [])
         for trace_id in proposal.ended:
             if (ruling := standing.get(trace_id)) is not None:
                 verdict = ruling.verdict
