@@ -57,6 +57,7 @@ class Diagnosis:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._control.ports.saved(), _SAVE_SECONDS)
         checks = [self._spans(), await self._tempo(), self._prometheus(), self._sdks(), self._configuration()]
+        checks += [self._replicas()] * self._store.is_shared
         try:
             by = ("day", "environment", "tenant", "agent_id", "model")
             spend = await asyncio.to_thread(self._store.spend.report, by, today - 30, today)
@@ -125,14 +126,24 @@ class Diagnosis:
         return Check("prometheus", "warn", "no scrape in the last five minutes", fix)
 
     def _sdks(self) -> Check:
-        sdks = self._control.sdks.all
+        sdks = self._control.connected()
         if not sdks:
             fix = "Call outrider.init() with OUTRIDER_CONTROL set. Without an SDK, only the gate can stop an agent."
             return Check("sdks", "warn", "none is connected", fix)
-        if unable := [f"{sdk.service} ({library})" for sdk in sdks for library in sdk.hello.cannot_cut]:
+        if unable := [f"{sdk.service} ({library})" for sdk in sdks for library in sdk.cannot_cut]:
             fix = "Upgrade the SDK, or go back to a version of that library that it knows."
             return Check("sdks", "warn", f"calls cannot be cut in {_some(unable)}", fix)
         return Check("sdks", "ok", f"{len(sdks)} connected, from {_some(sdk.service for sdk in sdks)}")
+
+    def _replicas(self) -> Check:
+        peers = self._control.peers
+        if odd := peers.with_other_secrets():
+            fix = "Set OUTRIDER_STOP_KEY and each OUTRIDER_*_TOKEN alike on all. Where unset, each makes its own."
+            return Check("replicas", "fail", f"{len(odd)} of the others have other tokens or another stop key", fix)
+        if doubted := peers.doubted():
+            fix = "Their open trajectories are taken over after 15 s. Their journals wait for their return."
+            return Check("replicas", "warn", f"{len(doubted)} of {len(peers.about) + 1} do not answer", fix)
+        return Check("replicas", "ok", f"{len(peers.about) + 1} running")
 
     def _configuration(self) -> Check:
         if self._reloader.problem:

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from itertools import count
 
 import uvloop
@@ -35,6 +36,7 @@ from outrider_receiver.otlp.http_listener import HttpListener
 from outrider_receiver.receiver import Receiver
 from outrider_store import retention
 from outrider_store.database import StoreError
+from outrider_store.membership import Superseded
 from outrider_store.store import Store
 from outrider_web import active, orders, outcomes, pages, reports, streams, trajectories
 from outrider_web.app import create_app
@@ -42,8 +44,9 @@ from outrider_web.app import create_app
 log = logging.getLogger("outrider")
 
 _DRAIN_SECONDS = 5
+# A replica's disk may never be back, so it drains for as long as it gets anywhere.
+_STALLED_SECONDS, _LONGEST_DRAIN = 15, 3_600
 _M_ARENA_MAX = -8
-_PRUNE_EVERY = 60
 
 # Runs beside the sidecar once that is ready, until it is cancelled.
 Companion = Callable[["Sidecar"], Coroutine[None, None, None]]
@@ -55,16 +58,30 @@ class Sidecar:
         self.guard = guard = Guard(settings, settings.data_dir)
         self.store = store = Store(settings.store, settings.data_dir)
         sdks = Sdks()
-        self.receiver = receiver = Receiver(settings, settings, store, settings.data_dir, vouched=sdks.by_trace)
+        vouched = sdks if store.is_shared else sdks.by_trace
+        self.receiver = receiver = Receiver(settings, settings, store, settings.data_dir, vouched)
         intake, pipeline, health = receiver.intake, receiver.pipeline, receiver.health
-        ports = Ports(intake.append_live, pipeline.assembled, pipeline.saved, receiver.count)
-        self.control = control = Control(settings, store, guard, sdks, ports)
+        with_mail = partial(pipeline.saved, with_mail=True)
+        ports = Ports(
+            intake.append_live,
+            pipeline.assembled,
+            pipeline.saved,
+            with_mail,
+            pipeline.assembler.is_open,
+            receiver.count,
+        )
+        self.control = control = Control(
+            settings, store, pipeline.sharing.roster, guard, sdks, ports, settings.data_dir
+        )
         pipeline.assembler.on_change = control.review
+        pipeline.preparations.append(control.budgets.prepare)
         pipeline.consumers.append(control.budgets)
+        pipeline.sharing.followers.append(control.budgets.follow_others)
         receiver.counters.never_folded = control.budgets.named_agents
         self.outcomes = attach_outcome_log(settings, store, receiver)
         self._configuration = configuration
-        self._ready = False
+        self._ready = self._is_stopping = False
+        self._opened = asyncio.Event()
         self._store_bytes = 0
         health.gauges += [control.readings, lambda: [(catalogue.STORE_BYTES, (), self._store_bytes)]]
 
@@ -104,7 +121,11 @@ class Sidecar:
         # A fault in any part ends the process: a restart loses nothing, and a half-working sidecar might.
         async with asyncio.TaskGroup() as tasks:
             journal = tasks.create_task(receiver.journal.run())
-            pipeline = tasks.create_task(receiver.pipeline.run())
+            pipeline = tasks.create_task(self._unless_superseded(self._assemble()))
+            among_replicas = tasks.create_task(self._unless_superseded(self._join_replicas()))
+            if self.store.was_there_at_start:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._await_opening(), _STALLED_SECONDS)
             sampling = tasks.create_task(receiver.sample())
             reloading = self._configuration.run(self._reconfigure)
             periodic = (receiver.forwarder.run(), self.control.run(), reloading, self._prune(), _collect_garbage())
@@ -121,21 +142,83 @@ class Sidecar:
 
             await stop.wait()
             log.info("stopping")
-            self._ready = False
+            self._ready, self._is_stopping = False, True
             for chore in chores:
                 chore.cancel()
             for server in self._http:
                 server.should_exit = True
             await asyncio.gather(*listeners, self._otlp_grpc.stop(2), self._control_grpc.stop(0))
+            patience = _LONGEST_DRAIN if self.store.is_shared and await self._drain() else _DRAIN_SECONDS
             receiver.pipeline.stop()
             with suppress(TimeoutError):
-                await asyncio.wait_for(pipeline, _DRAIN_SECONDS)
+                await asyncio.wait_for(pipeline, min(patience, _STALLED_SECONDS))
+            among_replicas.cancel()
+            if self.store.is_shared and not pipeline.cancelled():
+                with suppress(TimeoutError, StoreError):
+                    await asyncio.wait_for(receiver.pipeline.sharing.roster.leave(), _DRAIN_SECONDS)
             with suppress(TimeoutError):
-                await asyncio.wait_for(receiver.finish_sampling(), _DRAIN_SECONDS)
+                await asyncio.wait_for(receiver.finish_sampling(), patience)
             sampling.cancel()
-            await receiver.forwarder.close(_DRAIN_SECONDS)
+            await receiver.forwarder.close(_LONGEST_DRAIN if self.store.is_shared else _DRAIN_SECONDS)
             journal.cancel()
+        self.store.database.cut_connections()
         self.store.database.close()
+
+    async def _assemble(self) -> None:
+        if not self.store.was_there_at_start:
+            log.error("%s does not answer; spans are journaled and forwarded meanwhile", self.store.database.name)
+            await self.receiver.pipeline.await_the_store()
+        while not self._opened.is_set():
+            try:
+                await self.control.open()
+                self._opened.set()
+            except StoreError as error:
+                log.error("the store fails, and will be tried again: %s", error)
+                await asyncio.sleep(1)
+        await self.receiver.pipeline.run()
+
+    async def _await_opening(self) -> None:
+        await self._opened.wait()
+        if self.store.is_shared:
+            await self.receiver.pipeline.sharing.roster.has_looked.wait()
+
+    async def _join_replicas(self) -> None:
+        if not self.store.is_shared:
+            return
+        pipeline = self.receiver.pipeline
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.store.listen())
+            await self._opened.wait()
+            for work in (
+                pipeline.sharing.roster.run(),
+                pipeline.sharing.follow_mail(pipeline.wake),
+                self.control.join_replicas(),
+            ):
+                tasks.create_task(work)
+
+    async def _unless_superseded(self, work: Coroutine[None, None, None]) -> None:
+        """A replica that was taken for dead starts anew, as after a crash, which loses nothing."""
+        try:
+            await work
+        except* Superseded:
+            if not self.store.is_shared:
+                raise Problem(
+                    f"another Outrider has opened {self.store.database.name}; replicas need PostgreSQL"
+                ) from None
+            if not self._is_stopping:
+                log.warning("the other replicas took this one for dead and took over its trajectories; restarting")
+                os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+    async def _drain(self) -> bool:
+        """Whether all of the journal is in the store."""
+        pipeline, position = self.receiver.pipeline, -1
+        while pipeline.position > position and self._opened.is_set():
+            position = pipeline.position
+            with suppress(TimeoutError):
+                await asyncio.wait_for(pipeline.saved(), _DRAIN_SECONDS if pipeline.store_fails else _STALLED_SECONDS)
+                return True
+        log.error("the store is away, so spans stay in %s: start again on that directory", self.settings.data_dir)
+        return False
 
     def _announce(self) -> None:
         settings = self.settings
@@ -149,11 +232,11 @@ class Sidecar:
         while True:
             try:
                 self._store_bytes = await asyncio.to_thread(
-                    retention.prune, self.store.database, self.settings.store, time.time()
+                    retention.prune_in_turn, self.store.database, self.settings.store, time.time()
                 )
             except StoreError as error:
                 log.warning("cannot delete old trajectories: %s", error)
-            await asyncio.sleep(_PRUNE_EVERY)
+            await asyncio.sleep(retention.EVERY)
 
 
 async def _collect_garbage() -> None:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -10,10 +11,12 @@ from typing import Any, NamedTuple
 
 from outrider_control.audit import Audit
 from outrider_control.holds import Holds, hold_id
-from outrider_control.ledger import WINDOWS, Account, Ledger, days_of_month, first_slot_of_hour
+from outrider_control.ledger import WINDOWS, Account, Booking, Ledger
 from outrider_control.limits import Breach, in_scope, uses
 from outrider_control.ports import Ports
 from outrider_control.relay import Relay
+from outrider_control.shared_spend import SharedSpend
+from outrider_control.storage import in_thread
 from outrider_control.tab import Tab
 from outrider_core import catalogue
 from outrider_core.assembly.changes import Changes
@@ -21,9 +24,10 @@ from outrider_core.assembly.run import Run
 from outrider_core.assembly.unfinished import unfinished_services
 from outrider_core.catalogue import Reading
 from outrider_core.settings import AssumedPrice, Budget, CoreSettings
-from outrider_core.words import DAY, RUNNING
+from outrider_core.words import RUNNING
+from outrider_store.claims import claim
+from outrider_store.database import StoreError
 from outrider_store.orders import Hold
-from outrider_store.spend import add_spend
 from outrider_store.store import Store
 from outrider_store.writer import Joined
 
@@ -31,6 +35,8 @@ _WHO = "budget"
 _PER_TRAJECTORY = [name for name in Budget.model_fields if name.endswith("_per_trajectory")]
 # A tab keeps its run's steps from being packed. So past this many tabs, a short run's is added up anew each time.
 _MOST_TABS, _LONG_RUN = 256, 200
+# Seconds. Another replica's hold gets here before the charges that caused it.
+_SPEND_IN_TRANSIT = 5
 Spawn = Callable[[Coroutine[Any, Any, object]], None]
 
 
@@ -44,11 +50,20 @@ class _Timer(NamedTuple):
 
 class Budgets:
     def __init__(
-        self, settings: CoreSettings, store: Store, holds: Holds, relay: Relay, audit: Audit, ports: Ports, spawn: Spawn
+        self,
+        settings: CoreSettings,
+        store: Store,
+        name: str,
+        holds: Holds,
+        relay: Relay,
+        audit: Audit,
+        ports: Ports,
+        spawn: Spawn,
     ) -> None:
         self.budgets: list[Budget] = []
         self.named_agents: set[str] = set()
         self._settings = settings
+        self._store = store
         self._holds = holds
         self._relay = relay
         self._audit = audit
@@ -57,20 +72,25 @@ class Budgets:
         self._per_trajectory: list[Budget] = []
         # What has been acted on, so that one crossing is reported once.
         self._crossed_runs: dict[bytes, set[str]] = {}
-        self._crossed_windows = {(_account(hold), hold.code, "stop") for hold in self._own_holds()}
+        self._crossed_windows = set[tuple[Account, str, str]]()
         self._stopping: dict[bytes, asyncio.Future[Any]] = {}
         # Over a budget, and let through by `unblock --for`.
         self._excused: set[Account] = set()
         self._tabs: dict[bytes, Tab] = {}
         self._timers: dict[bytes, _Timer] = {}
         self._has_new_limits = False
-        now = time.time()
+        self._write: Joined | None = None
+        # To check again with the other replicas' spend, each with whether it has a new charge.
+        self._charged: dict[Account, bool] = {}
+        self._needless_since: dict[str, float] = {}
         self.ledger = Ledger(settings.prices.assumed)
-        by_day = store.spend.report(
-            ("day", "environment", "tenant", "agent_id"), days_of_month(now)[0], int(now // DAY)
-        )
-        self.ledger.restore(store.spend.recent(first_slot_of_hour(now)), by_day)
+        self._spend = SharedSpend(store, name, self.ledger)
         self.configure(settings.budgets, settings.prices.assumed)
+
+    async def open(self) -> None:
+        """Once the holds are known, and before assembly starts."""
+        await self._spend.open(time.time())
+        self._note_holds()
 
     def configure(self, budgets: list[Budget], assumed: AssumedPrice) -> None:
         self.budgets, self.ledger.assumed = budgets, assumed
@@ -89,6 +109,7 @@ class Budgets:
             return
         tab, charged = self._charge(run)
         for account in charged:
+            self._charged[account] = True
             for breach in self._check_windows(account, time.time()):
                 self._stop(run, breach)
         self._check_run(run, tab, time.monotonic(), 0)
@@ -102,7 +123,7 @@ class Budgets:
         else:
             tab = Tab(run.trajectory, self.ledger.assumed)
             tab.catch_up(owners)
-            self.ledger.release(run.id, unsettled, now)
+            self.ledger.release(run.id, unsettled)
             charges = {one: tab.charge(one) for one in unsettled}
         if len(self._tabs) < _MOST_TABS or len(run.trajectory.steps) > _LONG_RUN:
             self._tabs[run.id] = tab
@@ -123,20 +144,43 @@ class Budgets:
         if next_limit < inf:
             self._timers[run.id] = _Timer(heard_at + next_limit, heard_at, run)
 
-    def consume(self, changes: Changes) -> Joined | None:
-        now = time.time()
-        daily, recent = self.ledger.settle(changes.settled, now)
+    def prepare(self, changes: Changes) -> Iterator[None]:
+        """Books a save's final charges, pausing now and then."""
+        now, booking = time.time(), Booking()
+        yield from self.ledger.prepare(changes.settled, now, booking)
         if self.budgets or self.ledger.has_provisional or self._crossed_runs:
             for trace_id in (one for settled in changes.settled for one in settled.settled_traces()):
-                run = changes.unsettled.get(trace_id)
-                self.ledger.release(trace_id, run.marks.uncounted if run else (), now)
-                if run is None:
-                    for of_runs in (self._crossed_runs, self._tabs, self._timers):
-                        of_runs.pop(trace_id, None)
-            # A charge that has moved, or that came before its budget did, has not been checked yet.
-            for account in {row[1:4] for row in daily}:
-                self._check_windows(account, now, hold_again=False)
-        return partial(add_spend, daily=daily, recent=recent) if daily else None
+                if run := changes.unsettled.get(trace_id):
+                    self.ledger.release(trace_id, run.marks.uncounted, booking)
+                else:
+                    self._forget(trace_id, booking)
+                yield
+        self.ledger.enter(booking)
+        self._write = self._spend.write(booking, changes, now)
+        # A charge that has moved, or that came before its budget did, has not been checked yet.
+        for account in {account for account, _ in booking.settled} if self.budgets else ():
+            self._charged.setdefault(account, False)
+            self._check_windows(account, now, hold_again=False)
+
+    def consume(self, changes: Changes) -> Joined | None:
+        write, self._write = self._write, None
+        if not self._store.is_shared:
+            self._charged.clear()
+        return write
+
+    async def follow_others(self, changes: Changes, ask: Callable[..., Awaitable[Any]]) -> None:
+        """After each save. Whoever saves the charge that crosses a budget acts on it."""
+        for trace_id in changes.refused:
+            self._forget(trace_id)
+        await self._spend.follow(ask)
+        charged, self._charged = self._charged, {}
+        for account, is_new in charged.items():
+            self._check_windows(account, time.time(), hold_again=is_new)
+
+    def _forget(self, trace_id: bytes, booking: Booking | None = None) -> None:
+        self.ledger.release(trace_id, (), booking)
+        for of_runs in (self._crossed_runs, self._tabs, self._timers):
+            of_runs.pop(trace_id, None)
 
     def check_all(self) -> None:
         self._has_new_limits = False
@@ -160,17 +204,42 @@ class Budgets:
     def _own_holds(self) -> list[Hold]:
         return [hold for hold in self._holds.listed() if hold.source == "budget"]
 
+    def _note_holds(self) -> None:
+        """Whoever made a hold has reported its crossing."""
+        self._crossed_windows |= {(_account(hold), hold.code, "stop") for hold in self._own_holds()}
+
+    def _once(self, name: str, until: float, report: Callable[[], object]) -> None:
+        """Several replicas may see one thing happen. The first to claim it reports it."""
+
+        async def if_first() -> None:
+            with suppress(StoreError):
+                if not await in_thread(lambda: claim(self._store.database, name, time.time(), until)):
+                    return
+            report()
+
+        if self._store.is_shared:
+            self._spawn(if_first())
+        else:
+            report()
+
+    def _note_once(self, its_id: str, action: str, agent: str, reason: str, result: str) -> None:
+        def note() -> None:
+            self._spawn(self._audit.note(_WHO, action, f"agent {agent}", reason, result))
+
+        self._once(f"{action} {its_id}", time.time() + 1, note)
+
     def _review_holds(self, now: float) -> None:
         holds, still = self._own_holds(), set[tuple[Account, str, str]]()
         for account in {*map(_account, holds), *(account for account, _, _ in self._crossed_windows)}:
             still |= {(account, one.limit, one.budget.action) for one in self._window_breaches(account, now)}
         self._crossed_windows &= still
-        for hold in holds:
-            if (_account(hold), hold.code, "stop") not in still:
+        needless = [hold for hold in holds if (_account(hold), hold.code, "stop") not in still]
+        self._needless_since = {hold.id: self._needless_since.get(hold.id, time.monotonic()) for hold in needless}
+        for hold in needless:
+            if not self._store.is_shared or self._spend.heard_at > self._needless_since[hold.id] + _SPEND_IN_TRANSIT:
                 self._holds.change(remove=[hold.id])
-                self._spawn(
-                    self._audit.note(_WHO, "unblock", f"agent {hold.subject}", f"{hold.code} allows it", "lifted")
-                )
+                self._note_once(hold.id, "unblock", hold.subject, f"{hold.code} allows it", "lifted")
+        self._note_holds()
         excused = {account for account, _, _ in still if self._holds.is_exempt(account[2], *account[:2])}
         for account in self._excused - excused:
             self._check_windows(account, now)
@@ -197,7 +266,9 @@ class Budgets:
             key = (account, breach.limit, breach.budget.action)
             if is_news := key not in self._crossed_windows:
                 self._crossed_windows.add(key)
-                self._report(breach, f"agent {agent}")
+                limit = getattr(breach.budget, breach.limit)
+                ends_at = self.ledger.allows_again_at(account, breach.limit, limit, now)
+                self._once(hold_id(key, limit), ends_at, partial(self._report, breach, f"agent {agent}"))
             if breach.budget.action != "stop" or self._holds.is_exempt(agent, environment, tenant):
                 continue
             stopping.append(breach)
@@ -207,7 +278,7 @@ class Budgets:
                 self._holds.change(
                     [Hold(its_id, "agent", agent, "budget", breach.reason, breach.limit, *account[:2], until)]
                 )
-                self._spawn(self._audit.note(_WHO, "block", f"agent {agent}", breach.reason, "held"))
+                self._note_once(its_id, "block", agent, breach.reason, "held")
                 self._spawn(self._stop_agent(breach))
             elif hold and until > (hold.until or until):
                 self._holds.change([replace(hold, until=until)])

@@ -1,31 +1,40 @@
 """Control's parts, joined, and the operator's orders as both the HTTP API and gRPC take them."""
 
 import asyncio
+import hmac
 import logging
 import time
 from collections.abc import Coroutine, Iterator
+from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from outrider._internal.protocol import control_pb2
 from outrider_access.guard import Guard
+from outrider_access.secrets import NAMES
 from outrider_control.alerts import Alerts
 from outrider_control.audit import Audit
 from outrider_control.budgets import Budgets
 from outrider_control.holds import Holds, Kind, hold_id
 from outrider_control.limits import in_scope
+from outrider_control.peers import Peers
 from outrider_control.ports import Ports
-from outrider_control.relay import Relay
+from outrider_control.relay import CATCH_UP, SAVE, Relay
 from outrider_control.results import Answer, Result, store_away, worst
-from outrider_control.sdks import Sdk, Sdks
+from outrider_control.sdks import Connected, Sdk, Sdks
+from outrider_control.standing import StandingOrders
 from outrider_control.stop_key import StopKey, TooManyTries
 from outrider_control.stops import Stops
+from outrider_control.storage import in_time
 from outrider_core import catalogue
 from outrider_core.assembly.run import Run
 from outrider_core.catalogue import Reading
 from outrider_core.settings import CoreSettings
+from outrider_core.wire import IdRequest
 from outrider_store.database import StoreError
 from outrider_store.orders import Hold
+from outrider_store.roster import Roster
 from outrider_store.store import Store
 
 log = logging.getLogger(__name__)
@@ -36,19 +45,69 @@ _NO_REASON = "stopped by an operator"
 
 
 class Control:
-    def __init__(self, settings: CoreSettings, store: Store, guard: Guard, sdks: Sdks, ports: Ports) -> None:
+    def __init__(
+        self,
+        settings: CoreSettings,
+        store: Store,
+        roster: Roster,
+        guard: Guard,
+        sdks: Sdks,
+        ports: Ports,
+        data_dir: Path,
+    ) -> None:
         self.sdks = sdks
         self.ports = ports
         self.audit = Audit(store.orders)
-        self.stops = Stops(store.orders, sdks.by_trace)
+        self.stops = Stops(store.orders, sdks, ports.is_open if store.is_shared else lambda _: True)
         self.holds = Holds(store.orders)
-        self.relay = Relay(sdks, self.stops, store, self.audit, ports)
+        self.peers = peers = Peers(store, roster, sdks, partial(_fingerprint, guard))
+        self.relay = Relay(sdks, peers, self.stops, store, self.audit, ports)
         self.alerts = Alerts(self.holds, self.relay, self.audit, ports)
-        self.budgets = Budgets(settings, store, self.holds, self.relay, self.audit, ports, self._spawn)
-        self.holds.on_change = self._send_policies
+        self.budgets = Budgets(
+            settings, store, roster.membership.name, self.holds, self.relay, self.audit, ports, self._spawn
+        )
+        self._standing = StandingOrders(store, self.stops, self.holds, sdks, data_dir / "orders")
+        self.holds.on_change = self._spread_holds
         self._settings = settings
-        self._key = StopKey(guard)
+        self._key = StopKey(guard, partial(peers.tell, "wrong keys"))
         self._chores: set[asyncio.Task[None]] = set()
+        peers.answer("wrong keys", int, self._key.hear)
+        peers.answer(SAVE, None, self._save_for_another)
+        peers.answer(CATCH_UP, None, self._standing.catch_up)
+        peers.answer("judge", None, self._judge_for_another)
+
+    async def open(self) -> None:
+        """Reads the stops, the holds and the spend. Raises StoreError."""
+        await self._standing.catch_up()
+        await self.budgets.open()
+
+    async def join_replicas(self) -> None:
+        await asyncio.gather(self.peers.run(), self._standing.follow(), self._standing.keep_copy())
+
+    def connected(self) -> list[Connected]:
+        """To any replica."""
+        return [*self.sdks.connected(), *self.peers.sdks]
+
+    async def judge(self, requests: list[bytes]) -> None:
+        """Returns once these calls, which are in the journal, have been held against the budgets."""
+        await self.ports.assembled()
+        if not self.peers.about:
+            return
+        traces = {one for spans in requests for one in IdRequest.FromString(spans).resources.scopes.spans.trace_ids}
+        # A save also exchanges the spend with the other replicas, and tells whether this one owns those runs.
+        await self.ports.saved()
+        if not all(map(self.ports.is_open, traces)):
+            await self.peers.ask("judge")
+            await self._standing.catch_up()
+
+    async def _judge_for_another(self, _: None) -> None:
+        async with in_time():
+            await self.ports.saved_with_mail()
+        await self.holds.save()
+
+    async def _save_for_another(self, _: None) -> None:
+        async with in_time():
+            await self.ports.saved()
 
     def review(self, run: Run) -> None:
         self.stops.note_activity(run)
@@ -158,10 +217,14 @@ class Control:
         try:
             await self.holds.save()
             await self.audit.save()
+            await self.peers.ask(CATCH_UP)
         except StoreError as fault:
             raise StoreError(f"{fault}; the change is in force, and is stored once the store is back") from None
 
-    def policy(self, sdk: Sdk) -> control_pb2.Policy:
+    def policy(self, sdk: Sdk) -> control_pb2.Policy | None:
+        """None until the holds are known: it would replace those that the SDK knows."""
+        if not self._standing.are_known:
+            return None
         budgets = [budget for budget in self.budgets.budgets if in_scope(budget, sdk.scope) and budget.action == "stop"]
         policy = control_pb2.Policy(
             budgeted_agents=[budget.agent for budget in budgets if budget.agent],
@@ -174,6 +237,11 @@ class Control:
                 reason=hold.reason, code=hold.code, seconds_left=seconds_left, **{str(hold.kind): hold.subject}
             )
         return policy
+
+    def _spread_holds(self) -> None:
+        self._send_policies()
+        if self.peers.about:
+            self._spawn(self.holds.save())
 
     def _send_policies(self) -> None:
         messages: dict[object, control_pb2.ToSdk] = {}
@@ -188,3 +256,8 @@ class Control:
             yield catalogue.SDK_STREAMS, (str(can_cut).lower(),), streams
         for part in (self.stops, self.holds, self.budgets):
             yield from part.readings()
+
+
+def _fingerprint(guard: Guard) -> str:
+    secrets = "\n".join(guard.secrets[name] for name in NAMES)
+    return hmac.new(secrets.encode(), b"replicas", "sha256").hexdigest()[:16]

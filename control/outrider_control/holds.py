@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Literal
 
-from outrider_control.storage import Backlog
+from outrider_control.storage import Backlog, in_thread
 from outrider_core import catalogue
 from outrider_core.catalogue import Reading
 from outrider_core.words import Scope
@@ -22,9 +22,21 @@ def hold_id(*parts: object) -> str:
 class Holds:
     def __init__(self, orders: Orders) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._all = {hold.id: hold for hold in orders.holds()}
+        self._orders = orders
+        self._all: dict[str, Hold] = {}
         self._backlog = Backlog[str, Hold | None](lambda held: orders.replace_holds(held, filter(None, held.values())))
         self.save = self._backlog.save
+
+    async def reload(self) -> None:
+        # Between two writes, so that each change made here is either in what is read or still unsaved.
+        async with self._backlog.turn:
+            self.take(await in_thread(self._orders.holds))
+
+    def take(self, stored: Iterable[Hold]) -> None:
+        merged = {hold.id: hold for hold in stored} | self._backlog.unsaved
+        before, self._all = self._all, {its_id: hold for its_id, hold in merged.items() if hold}
+        if before != self._all:
+            self.on_change()
 
     def _current(self) -> list[Hold]:
         now = time.time()

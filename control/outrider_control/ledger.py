@@ -1,20 +1,24 @@
 """What each agent has spent in the windows that budgets look at. It takes values and the time, and does no I/O."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, NamedTuple
 
 from outrider_core.assembly.settled import NO_USAGE, Owner, Settled
 from outrider_core.settings import AssumedPrice
 from outrider_core.step import Step
 from outrider_core.words import DAY, DAY_ZERO
-from outrider_store.spend import SLOT_SECONDS
+from outrider_store.spend import SLOT_SECONDS, Amounts
 
 WINDOWS = ("usd_per_hour", "usd_per_day", "usd_per_month")
 _SLOTS_AN_HOUR = 3_600 // SLOT_SECONDS
 _SLOTS_A_DAY = DAY // SLOT_SECONDS
 _SLOT_NS = SLOT_SECONDS * 10**9
+_CALLS_A_SLICE = 1_000
+_ROUNDING_USD = 1e-10
 
 # Environment, tenant and agent.
 Account = tuple[str, str, str]
@@ -29,6 +33,19 @@ class Charge(NamedTuple):
     end: int
     usd: float
     tokens: int
+
+
+@dataclass
+class Booking:
+    """One save's final charges. They are worked out in slices, and enter the ledger all at once."""
+
+    daily: list[tuple[Any, ...]] = field(default_factory=list)  # rows to add to the store
+    settled: dict[tuple[Account, int], float] = field(default_factory=lambda: defaultdict(float))
+    released: dict[tuple[Account, int], float] = field(default_factory=lambda: defaultdict(float))
+
+    def recent(self, now: float) -> list[tuple[Any, ...]]:
+        first = first_slot_of_hour(now)
+        return [(slot, *account, usd) for (account, slot), usd in self.settled.items() if slot >= first]
 
 
 def first_slot_of_hour(now: float) -> int:
@@ -61,6 +78,8 @@ class Ledger:
         self._by_slot: dict[Account, dict[int, float]] = {}
         self._by_day: dict[Account, dict[int, float]] = {}
         self._provisional: dict[bytes, dict[bytes, tuple[Account, int, float]]] = {}
+        self._pending: dict[tuple[Account, int], float] = {}  # the same, added up
+        self.pending_has_changed = True
 
     def restore(self, recent: Iterable[Any], daily: Iterable[dict[str, Any]]) -> None:
         for slot, environment, tenant, agent, usd in recent:
@@ -82,70 +101,92 @@ class Ledger:
         charged, latest, accounts = self._provisional.pop(trace_id, {}), int(now // SLOT_SECONDS), set()
         for span_id, charge in calls.items():
             if before := charged.pop(span_id, None):
-                self._add(before[0], before[1], -before[2])
+                self._add_pending(before[0], before[1], -before[2])
             if charge:
                 after = charged[span_id] = charge.account, min(charge.end // _SLOT_NS, latest), charge.usd
-                self._add(*after)
+                self._add_pending(*after)
                 if after != before:
                     accounts.add(charge.account)
         if charged:
             self._provisional[trace_id] = charged
         return accounts
 
-    def release(self, trace_id: bytes, unsettled: Container[bytes], now: float) -> None:
-        """Takes back the trace's provisional charges, but for the calls that are still unsettled."""
+    def release(self, trace_id: bytes, unsettled: Container[bytes], booking: Booking | None = None) -> None:
+        """Takes back the trace's provisional charges but for the unsettled calls: at once, or with that booking."""
         if charged := self._provisional.get(trace_id):
-            self.charge_provisionally(trace_id, {one: None for one in charged if one not in unsettled}, now)
+            for span_id in [one for one in charged if one not in unsettled]:
+                account, slot, usd = charged.pop(span_id)
+                if booking:
+                    booking.released[account, slot] += usd
+                else:
+                    self._add_pending(account, slot, -usd)
+            if not charged:
+                del self._provisional[trace_id]
 
-    def settle(self, batch: Iterable[Settled], now: float) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
-        """Books final charges. Returns the daily and the recent rows to add to the store."""
+    def pending(self, but_for: Iterable[bytes]) -> Amounts:
+        """The provisional charges, but for those of some traces."""
+        pending = dict(self._pending)
+        for trace_id in but_for:
+            for account, slot, usd in self._provisional.get(trace_id, {}).values():
+                pending[account, slot] = pending.get((account, slot), 0.0) - usd
+        return [(*key, usd) for key, usd in pending.items()]
+
+    def prepare(self, batch: Iterable[Settled], now: float, booking: Booking) -> Iterator[None]:
         daily: _Daily = {}
-        by_slot: dict[tuple[int, Owner], float] = {}
         for settled in batch:
-            self._book(settled, 1, now, daily, by_slot)
+            yield from self._book(settled, 1, now, daily, booking)
             wrong, right = Settled(), Settled()
             for move in settled.moved:
                 wrong.add_call(wrong.take_ticket(b"", move.booked_user), move.booked.owner, move.booked)
                 right.add_call(right.take_ticket(b"", move.right_user), move.right.owner, move.right)
-            self._book(wrong, -1, now, daily, by_slot)
-            self._book(right, 1, now, daily, by_slot)
+            yield from self._book(wrong, -1, now, daily, booking)
+            yield from self._book(right, 1, now, daily, booking)
+        for owner, its in daily.items():
+            booking.daily += [(day, *owner, user, *amounts) for (day, user), amounts in its.items()]
+            yield
 
-        recent: dict[tuple[int, str, str, str], float] = {}
-        for (slot, owner), usd in by_slot.items():
-            self._add(owner[:3], slot, usd)
-            if slot >= first_slot_of_hour(now):
-                recent[slot, *owner[:3]] = recent.get((slot, *owner[:3]), 0.0) + usd
-        return (
-            [(day, *owner, user, *amounts) for owner, its in daily.items() for (day, user), amounts in its.items()],
-            [(*key, usd) for key, usd in recent.items()],
-        )
+    def enter(self, booking: Booking) -> None:
+        for (account, slot), usd in booking.settled.items():
+            self._add(account, slot, usd)
+        for (account, slot), usd in booking.released.items():
+            self._add_pending(account, slot, -usd)
 
-    def _book(
-        self, settled: Settled, sign: int, now: float, daily: _Daily, by_slot: dict[tuple[int, Owner], float]
-    ) -> None:
+    def add_from_elsewhere(self, amounts: Amounts, sign: int = 1) -> None:
+        for account, slot, usd in amounts:
+            self._add(account, slot, sign * usd)
+
+    def _book(self, settled: Settled, sign: int, now: float, daily: _Daily, booking: Booking) -> Iterator[None]:
         users, assumed = settled.users, self.assumed
         for owner, calls in settled.calls():
             days, slots = daily.setdefault(owner, {}), defaultdict[int, float](float)
-            for ticket, tokens_in, tokens_out, usd, end in zip(
-                calls.tickets, calls.inputs, calls.outputs, calls.costs, calls.ends, strict=True
-            ):
-                # A window goes by the call's own end, unless its sender's clock is ahead.
-                slot = int(end / _SLOT_NS if end < now * 1e9 else now / SLOT_SECONDS)
-                if (row := days.get(key := (slot // _SLOTS_A_DAY, users[int(ticket)]))) is None:
-                    row = days[key] = [0.0, 0.0, 0, 0, 0, 0]
-                tokens_in, tokens_out = int(tokens_in) if tokens_in > 0 else 0, int(tokens_out) if tokens_out > 0 else 0
-                if usd >= 0:
-                    row[0] += sign * usd
-                else:
-                    usd = assumed.call if usd == NO_USAGE else _assumed_usd(tokens_in, tokens_out, assumed)
-                    row[1] += sign * usd
-                    row[3] += sign
-                row[2] += sign
-                row[4] += sign * tokens_in
-                row[5] += sign * tokens_out
-                slots[slot] += usd
+            rows = zip(calls.tickets, calls.inputs, calls.outputs, calls.costs, calls.ends, strict=True)
+            for _ in range(0, len(calls.tickets), _CALLS_A_SLICE):
+                for ticket, tokens_in, tokens_out, usd, end in islice(rows, _CALLS_A_SLICE):
+                    # A window goes by the call's own end, unless its sender's clock is ahead.
+                    slot = int(end / _SLOT_NS if end < now * 1e9 else now / SLOT_SECONDS)
+                    if (row := days.get(key := (slot // _SLOTS_A_DAY, users[int(ticket)]))) is None:
+                        row = days[key] = [0.0, 0.0, 0, 0, 0, 0]
+                    tokens_in = int(tokens_in) if tokens_in > 0 else 0
+                    tokens_out = int(tokens_out) if tokens_out > 0 else 0
+                    if usd >= 0:
+                        row[0] += sign * usd
+                    else:
+                        usd = assumed.call if usd == NO_USAGE else _assumed_usd(tokens_in, tokens_out, assumed)
+                        row[1] += sign * usd
+                        row[3] += sign
+                    row[2] += sign
+                    row[4] += sign * tokens_in
+                    row[5] += sign * tokens_out
+                    slots[slot] += usd
+                yield
             for slot, usd in slots.items():
-                by_slot[slot, owner] = by_slot.get((slot, owner), 0.0) + sign * usd
+                booking.settled[owner[:3], slot] += sign * usd
+
+    def _add_pending(self, account: Account, slot: int, usd: float) -> None:
+        self._add(account, slot, usd)
+        self.pending_has_changed = True
+        if abs(left := self._pending.pop((account, slot), 0.0) + usd) > _ROUNDING_USD:
+            self._pending[account, slot] = left
 
     def _add(self, account: Account, slot: int, usd: float) -> None:
         for table, key in ((self._by_slot, slot), (self._by_day, slot // _SLOTS_A_DAY)):
@@ -172,6 +213,8 @@ class Ledger:
         return now + 3_600
 
     def forget_the_past(self, now: float) -> None:
+        if not self._provisional:
+            self._pending.clear()  # of what rounding has left
         for table, first in ((self._by_slot, first_slot_of_hour(now)), (self._by_day, days_of_month(now)[0])):
             for account, amounts in list(table.items()):
                 table[account] = {key: usd for key, usd in amounts.items() if key >= first}

@@ -13,4 +13,8 @@ class Ports:
     # These return once all that has been appended so far is assembled, and saved.
     assembled: Callable[[], Awaitable[None]]
     saved: Callable[[], Awaitable[None]]
+    # The same, with the steps that other replicas have mailed to this one.
+    saved_with_mail: Callable[[], Awaitable[None]]
+    # Whether this replica has that trajectory open.
+    is_open: Callable[[bytes], bool]
     count: Callable[[Metric, tuple[str, ...], float], None]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from outrider._internal.protocol.control_pb2 import ResumeOrder, ToSdk
 from outrider_control.audit import Audit
+from outrider_control.peers import About, Heard, Peers
 from outrider_control.ports import Ports
 from outrider_control.results import Answer, Result, store_away, worst
 from outrider_control.sdks import ACK_SECONDS, Sdk, Sdks
@@ -29,6 +30,17 @@ _NEWS_SECONDS = 1
 _NOT_STORED = "connected SDKs were told, and the stop is stored once the store is back"
 _PROCESS_GONE = "the process that ran it is not connected; the stop is stored for its return"
 _Acks = list[asyncio.Future[Answer]]
+# How long the other replicas have to name their targets, before all the SDKs of a service are asked.
+_TARGETS_SECONDS = 0.5
+SAVE, CATCH_UP = "save", "catch up"
+
+
+class _Question(NamedTuple):
+    """To another replica: stop this in the SDKs that are in its trace, or else in all those of these services."""
+
+    stop: Stop
+    services: tuple[str, ...] = ()
+    environment: str = ""
 
 
 class _Found(NamedTuple):
@@ -43,13 +55,16 @@ class _Found(NamedTuple):
 
 
 class Relay:
-    def __init__(self, sdks: Sdks, stops: Stops, store: Store, audit: Audit, ports: Ports) -> None:
+    def __init__(self, sdks: Sdks, peers: Peers, stops: Stops, store: Store, audit: Audit, ports: Ports) -> None:
         self._sdks = sdks
+        self._peers = peers
         self._stops = stops
         self._store = store
         self._audit = audit
         self._ports = ports
         self._concluding: set[asyncio.Task[Answer]] = set()
+        peers.answer("stop", _Question, self._stop_for_another)
+        peers.answer("resume", tuple[bytes, str], self._resume_here)
 
     def stop(
         self, trace_id: bytes, who: str, reason: str, code: str, found: _Found | None = None
@@ -58,10 +73,17 @@ class Relay:
         stop = Stop(trace_id, who, reason, code, time.time())
         targets = list(self._sdks.by_trace.get(trace_id, ()))
         acks = self._order(stop, targets) if targets else []
-        task = asyncio.create_task(self._conclude(stop, targets, acks, found))
+        elsewhere = self._peers.ask("stop", _Question(stop), of_sdks=True)
+        task = asyncio.create_task(self._conclude(stop, targets, acks, elsewhere, found))
         self._concluding.add(task)
         task.add_done_callback(self._concluding.discard)
         return asyncio.shield(task)
+
+    async def _stop_for_another(self, question: _Question) -> list[Answer]:
+        stop, services, environment = question
+        of_services = [sdk for service in services for sdk in self._sdks.of_service(service, environment)]
+        asked = of_services if services else [*self._sdks.by_trace.get(stop.trace_id, ())]
+        return await asyncio.gather(*self._order(stop, asked)) if asked else []
 
     def has_stopped(self, trace_id: bytes) -> bool:
         return trace_id in self._stops.known
@@ -83,10 +105,12 @@ class Relay:
         if answer.result is Result.SUCCESS:
             self._stops.note_acknowledged(trace_id)
 
-    async def _conclude(self, stop: Stop, targets: list[Sdk], acks: _Acks, found: _Found | None) -> Answer:
+    async def _conclude(
+        self, stop: Stop, targets: list[Sdk], acks: _Acks, elsewhere: asyncio.Future[Heard], found: _Found | None
+    ) -> Answer:
         try:
             found = found or await self._look_up_while_ordering(stop, targets, acks)
-            answer, found = await self._hear_out(stop, targets, acks, found)
+            answer, found = await self._hear_out(stop, targets, acks, elsewhere, found)
             self._stops.note_result(stop.trace_id, answer.result)
             if found and answer.result is not Result.NO_TARGET:
                 standing = self._stops.known.get(stop.trace_id, stop)
@@ -94,6 +118,8 @@ class Relay:
                 await self._ports.append(stop_step(standing, *found), found.summary.tenant)
             await self._stops.save()
             await self._sdks.announced()
+            if self.has_stopped(stop.trace_id):
+                await self._peers.ask(CATCH_UP)  # every gate refuses the next call
         except StoreError as fault:
             self._order(stop)
             self._stops.note_result(stop.trace_id, Result.ERROR)
@@ -119,27 +145,56 @@ class Relay:
                 return looking.result()
 
     async def _hear_out(
-        self, stop: Stop, targets: list[Sdk], acks: _Acks, found: _Found | None
+        self, stop: Stop, targets: list[Sdk], acks: _Acks, elsewhere: asyncio.Future[Heard], found: _Found | None
     ) -> tuple[Answer, _Found | None]:
-        answers = []
+        await asyncio.wait([elsewhere], timeout=_TARGETS_SECONDS)
+        reached = {sdk.service for sdk in targets} | _apps(elsewhere.result().answers if elsewhere.done() else [])
+        if not (found or reached) and elsewhere.done() and any(self._peers.sdks):
+            await asyncio.sleep(max(stop.ordered_at + _NEWS_SECONDS - time.time(), 0))
+            elsewhere = self._peers.ask("stop", _Question(stop))
+        answers, asked, unfinished, unreached = [], [elsewhere], set[str](), set[str]()
         if found and found.summary.status in ACTIVE:
-            for service in unfinished_services(found.trajectory) - {sdk.service for sdk in targets}:
-                # Its SDKs have not said that they are in this trace, but that news may be on its way.
-                others = self._sdks.of_service(service, found.summary.environment)
-                acks += self._order(stop, others)
-                answers += [Answer(Result.SEND_FAILED, (service,))] * (not others)
+            unfinished, environment = unfinished_services(found.trajectory), found.summary.environment
+            # Their SDKs have not said that they are in this trace, but that news may be on its way.
+            for service in unfinished - reached:
+                acks += self._order(stop, others := self._sdks.of_service(service, environment))
+                unreached |= set() if others else {service}
+            if unfinished - reached:
+                asked.append(self._peers.ask("stop", _Question(stop, tuple(unfinished - reached), environment)))
             if found.trajectory.stopped_at is not None or found.trajectory.is_interrupted():
                 self._order(stop)
                 answers.append(Answer(Result.SUCCESS))  # stopping already, or paused with nothing to cut
-        answers += await asyncio.gather(*acks)
-        if acks and not found:
+        heard = await asyncio.gather(*asked)
+        given = [*await asyncio.gather(*acks), *(answer for one in heard for answer in one.answers)]
+        given += self._lost_with(heard[0].silent, stop.trace_id, unfinished, given)
+        if given:
+            self._order(stop)
+        for answer in given:
+            self._note_ack(stop.trace_id, answer)
+        answers += given + [Answer(Result.SEND_FAILED, (service,)) for service in unreached - _apps(given)]
+        if given and not found:
             found = await self._look_up(stop.trace_id)  # its first starts were still on their way
         if found and found.summary.status in ACTIVE:
             answers += await self._find_absent(stop, answers, found)
         return worst(answers), found
 
+    def _lost_with(self, silent: list[About], trace_id: bytes, at_work: set[str], given: list[Answer]) -> list[Answer]:
+        """For the SDKs of replicas that did not answer, as far as they may be in the trace."""
+        if not silent:
+            return []
+        answering = [about.sdks for about in self._peers.about.values() if about not in silent]
+        moved = {sdk.process for sdks in (self._sdks.connected(), *answering) for sdk in sdks}
+        accepted = _apps(answer for answer in given if answer.result is Result.SUCCESS)
+        lost = {
+            sdk.service
+            for about in silent
+            for sdk in about.sdks
+            if sdk.process not in moved and sdk.service in (at_work if trace_id in about.traces else at_work - accepted)
+        }
+        return [Answer(Result.UNCONFIRMED, tuple(sorted(lost)), "its replica does not answer")] * bool(lost)
+
     async def _find_absent(self, stop: Stop, answers: list[Answer], found: _Found) -> list[Answer]:
-        accounted_for = {app for answer in answers if answer.result is not Result.NO_TARGET for app in answer.apps}
+        accounted_for = _apps(answer for answer in answers if answer.result is not Result.NO_TARGET)
         doubted = open_services(found.trajectory) - accounted_for
         found = await self._await_ends(found, lambda trajectory: open_services(trajectory) & doubted)
         if absent := open_services(found.trajectory) & doubted:
@@ -160,7 +215,7 @@ class Relay:
     ) -> dict[bytes, Answer]:
         """Stops the runs in which the agent is at work. None stands for every environment, or every tenant."""
         async with in_time():
-            await self._ports.saved()
+            await self._saved_everywhere()
             candidates = await in_thread(lambda: self._store.queries.active_with(agent))
         answers = {}
         for summary, steps in candidates:
@@ -173,34 +228,51 @@ class Relay:
         return dict(zip(answers, await asyncio.gather(*answers.values()), strict=True))
 
     async def resume(self, trace_id: bytes, who: str, note: str) -> Answer:
-        acks = []
+        elsewhere = self._peers.ask("resume", (trace_id, note), of_sdks=True)
+        answer = worst(given := await self._resume_here((trace_id, note)))
+        try:
+            heard = await elsewhere
+            answer = worst(given + heard.answers)
+            if answer.result is Result.NO_TARGET and not self.has_stopped(trace_id):
+                answer = await self._why_not_resumed(trace_id, heard.silent) or answer
+        except StoreError as fault:
+            answer = store_away(fault, "nothing was resumed") if answer.result is Result.NO_TARGET else answer
+        await self._audit.note(who, "resume", trace_id.hex(), note, answer)
+        return answer
+
+    async def _resume_here(self, question: tuple[bytes, str]) -> list[Answer]:
+        (trace_id, note), acks = question, []
         for sdk in self._sdks.by_trace.get(trace_id, ()):
             order, ack = sdk.expect_ack()
             sdk.send(ToSdk(resumes=[ResumeOrder(order=order, trace_id=trace_id, note=note)]))
             acks.append(ack)
-        answer = worst(await asyncio.gather(*acks))
-        if answer.result is Result.NO_TARGET and not self.has_stopped(trace_id):
-            try:
-                answer = await self._why_not_resumed(trace_id) or answer
-            except StoreError as fault:
-                answer = store_away(fault, "nothing was resumed")
-        await self._audit.note(who, "resume", trace_id.hex(), note, answer)
-        return answer
+        return await asyncio.gather(*acks)
 
-    async def _why_not_resumed(self, trace_id: bytes) -> Answer | None:
+    async def _why_not_resumed(self, trace_id: bytes, silent: list[About]) -> Answer | None:
         found = await self._look_up(trace_id)
         if not found or found.summary.status is not WAITING:
             return None
         if not waiting_services(found.trajectory):
             return Answer(Result.SEND_FAILED, (found.summary.service,), "only the application can resume its own graph")
+        if lost := self._lost_with(silent, trace_id, waiting_services(found.trajectory), []):
+            return worst(lost)
         absent = waiting_services((await self._await_ends(found, waiting_services)).trajectory)
         return Answer(Result.SEND_FAILED, tuple(sorted(absent)), "its process is not connected") if absent else None
 
     async def _look_up(self, trace_id: bytes) -> _Found | None:
         def read() -> _Found | None:
-            stored = self._store.queries.trajectory(trace_id)
-            return stored and _Found.of(stored[0], [step for segment in stored[1] for step in segment.steps])
+            stored = self._store.queries.all_steps(trace_id)
+            return stored and _Found.of(*stored)
 
         async with in_time():
-            await self._ports.saved()
+            await self._saved_everywhere()
             return await in_thread(read)
+
+    async def _saved_everywhere(self) -> None:
+        elsewhere = self._peers.ask(SAVE)
+        await self._ports.saved()
+        await elsewhere
+
+
+def _apps(answers: Iterable[Answer]) -> set[str]:
+    return {app for answer in answers for app in answer.apps}

@@ -1,8 +1,10 @@
 """The connected SDKs, the traces that each is in, and the orders that await their answer."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
+
+import msgspec
 
 from outrider._internal.protocol.control_pb2 import Ack, Hello, StopOrder, ToSdk
 from outrider_control.results import Answer, Result
@@ -15,6 +17,18 @@ _STREAMS_A_TURN, _TURN_SECONDS = 8, 0.001
 _MOST_QUEUED = 20_000
 _MOST_TRACES = 200_000
 _RESULTS = {Ack.ACCEPTED: Result.SUCCESS, Ack.NO_TARGET: Result.NO_TARGET}
+
+
+class Connected(msgspec.Struct):
+    """One stream, as the API and the other replicas see it."""
+
+    service: str
+    environment: str
+    tenant: str
+    process: str
+    sdk_version: str
+    cannot_cut: list[str]
+    open_trajectories: int
 
 
 class Sdk:
@@ -71,7 +85,30 @@ class Sdks:
     def __init__(self) -> None:
         self.all: set[Sdk] = set()
         self.by_trace: dict[bytes, set[Sdk]] = {}
+        self.traces_elsewhere: list[set[bytes]] = []
+        self.on_change: Callable[[], None] = lambda: None
         self._announcing: asyncio.Task[None] | None = None
+
+    def __contains__(self, trace_id: object) -> bool:
+        """Whether an SDK at any replica has an open span in that trace."""
+        return trace_id in self.by_trace or any(trace_id in traces for traces in self.traces_elsewhere)
+
+    def add(self, sdk: Sdk) -> None:
+        self.all.add(sdk)
+        self.on_change()
+
+    def connected(self) -> list[Connected]:
+        return [
+            Connected(
+                sdk.service,
+                *sdk.scope,
+                sdk.hello.process,
+                sdk.hello.sdk_version,
+                [*sdk.hello.cannot_cut],
+                len(sdk.traces),
+            )
+            for sdk in self.all
+        ]
 
     def of_service(self, service: str, environment: str) -> list[Sdk]:
         """Less those that are known to be in another environment."""
@@ -79,10 +116,10 @@ class Sdks:
             sdk for sdk in self.all if sdk.service == service and (not environment or sdk.scope[0] in ("", environment))
         ]
 
-    def announce(self, stop: StopOrder) -> None:
+    def announce(self, *stops: StopOrder) -> None:
         """To every process, since any may join that trace later."""
         for sdk in self.all:
-            sdk.news.append(stop)
+            sdk.news += stops
         self._announcing = asyncio.create_task(self._spread_news(self._announcing))
 
     async def announced(self) -> None:
@@ -114,3 +151,4 @@ class Sdks:
         self.all.discard(sdk)
         self.leave(sdk, sdk.traces)
         sdk.give_up()
+        self.on_change()

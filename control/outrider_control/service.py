@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -21,6 +23,7 @@ from outrider_control.stops import as_order
 from outrider_core import catalogue
 from outrider_core.dialects.values import as_name
 from outrider_core.words import parse_trajectory_id
+from outrider_store.database import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +87,7 @@ class ControlService:
         if (first := await anext(messages, None)) is None:
             return
         sdk = Sdk(first.hello, headers.get("x-scope-orgid", ""))
-        control.sdks.all.add(sdk)
+        control.sdks.add(sdk)
         sdk.send(ToSdk(stops=map(as_order, control.stops.known.values()), policy=control.policy(sdk)))
         # Spans wait for the disk. Acknowledgements must not wait behind them.
         spans: asyncio.Queue[FromSdk | None] = asyncio.Queue(_MOST_QUEUED_SPANS)
@@ -131,8 +134,9 @@ class ControlService:
             messages = [message for message in waiting if message]
             await asyncio.gather(*(ports.append(message.spans, sdk.tenant) for message in messages))
             if checks := [message.check for message in messages if message.check]:
-                await asyncio.wait([assembled := asyncio.ensure_future(ports.assembled())], timeout=_VERDICT_SECONDS)
-                assembled.cancel()
+                with suppress(TimeoutError, StoreError, DecodeError):
+                    async with asyncio.timeout(_VERDICT_SECONDS):
+                        await self._control.judge([message.spans for message in messages if message.check])
                 sdk.send_news()  # a verdict follows the stops that it caused
                 for check in checks:
                     sdk.send(ToSdk(verdict=check))

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from outrider._internal.protocol.control_pb2 import StopOrder
@@ -16,7 +16,7 @@ from outrider_core.catalogue import Reading
 from outrider_store.orders import PENDING, Orders, Stop
 
 # As many as an SDK remembers.
-_MOST_KNOWN = 10_000
+MOST_KNOWN = 10_000
 _LONGEST_REASON_SENT = 256
 # Seconds. Spans from before a stop may still be in an exporter's queue for the first.
 _IN_TRANSIT, _GRACE, _SILENCE = 10, 30, 300
@@ -34,14 +34,12 @@ def as_order(stop: Stop, number: int = 0) -> StopOrder:
 
 
 class Stops:
-    def __init__(self, orders: Orders, vouched: Container[bytes]) -> None:
-        self.known = {stop.trace_id: stop for stop in orders.latest_stops(_MOST_KNOWN)}
+    def __init__(self, orders: Orders, vouched: Container[bytes], counts_here: Callable[[bytes], bool]) -> None:
+        """`counts_here` says of a trajectory whether this replica is the one to show it in a gauge."""
+        self.known: dict[bytes, Stop] = {}
         self._vouched = vouched
-        self._followed = {
-            trace_id: _Followed(labels, stop.ordered_at, stop.ordered_at)
-            for trace_id, labels in orders.stopped_but_active().items()
-            if (stop := self.known.get(trace_id))
-        }
+        self._counts_here = counts_here
+        self._followed: dict[bytes, _Followed] = {}
         self._backlog = Backlog[bytes, Stop](lambda stops: orders.save_stops(stops.values()))
         self.save = self._backlog.save
 
@@ -50,11 +48,23 @@ class Stops:
         if stop.trace_id in self.known:
             return False
         self._put(stop)
-        if len(self.known) > _MOST_KNOWN:
+        self._forget_the_oldest()
+        return True
+
+    def take(self, stored: Iterable[Stop], active: Mapping[bytes, tuple[str, str, str]]) -> list[Stop]:
+        """Returns those that are new. `active` has the scope and the agent of the ones that have not ended."""
+        new = [stop for stop in stored if self.known.setdefault(stop.trace_id, stop) is stop]
+        for trace_id, labels in active.items():
+            if stop := self.known.get(trace_id):
+                self._followed.setdefault(trace_id, _Followed(labels, stop.ordered_at, stop.ordered_at))
+        self._forget_the_oldest()
+        return new
+
+    def _forget_the_oldest(self) -> None:
+        while len(self.known) > MOST_KNOWN:
             oldest = next(iter(self.known))
             del self.known[oldest]
             self._followed.pop(oldest, None)
-        return True
 
     def _put(self, stop: Stop) -> None:
         self.known[stop.trace_id] = self._backlog.unsaved[stop.trace_id] = stop
@@ -80,5 +90,6 @@ class Stops:
         now, outlived = time.time(), Counter[tuple[str, str, str]]()
         for trace_id, stop in self._followed.items():
             sends_spans = stop.heard_at > max(stop.ordered_at + _IN_TRANSIT, now - _SILENCE)
-            outlived[stop.labels] += now > stop.ordered_at + _GRACE and (sends_spans or trace_id in self._vouched)
+            lives = now > stop.ordered_at + _GRACE and (sends_spans or trace_id in self._vouched)
+            outlived[stop.labels] += lives and self._counts_here(trace_id)
         return ((catalogue.STOPS_OUTLIVED, labels, count) for labels, count in outlived.items())

@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Generic, TypeVar
 
 from outrider_store.database import StoreError
+from outrider_store.store import Store
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
 _PATIENCE_SECONDS = 5
+_POLL_SECONDS = 1
 # Its own, so that orders which wait for a hanging store take no thread from the journal.
 _threads = ThreadPoolExecutor(4, "control-store")
 
@@ -29,13 +31,24 @@ async def in_time() -> AsyncIterator[None]:
         raise StoreError(f"no answer within {_PATIENCE_SECONDS} s") from None
 
 
+async def woken(store: Store, topic: str) -> AsyncIterator[None]:
+    """Now, at each notification, and every second in case one was lost."""
+    with store.watch(topic) as changed:
+        while True:
+            changed.clear()
+            yield
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await changed.wait()
+
+
 class Backlog(Generic[Key, Value]):
     """What has yet to be written. Those who save at one time share a transaction."""
 
     def __init__(self, write: Callable[[dict[Key, Value]], None]) -> None:
         self.unsaved: dict[Key, Value] = {}
         self._write = write
-        self._turn = asyncio.Lock()
+        self.turn = asyncio.Lock()
         self._tries: set[asyncio.Task[StoreError | None]] = set()
 
     async def save(self) -> None:
@@ -51,7 +64,7 @@ class Backlog(Generic[Key, Value]):
                 raise fault
 
     async def _try(self) -> StoreError | None:
-        async with self._turn:
+        async with self.turn:
             batch, self.unsaved = self.unsaved, {}
             try:
                 if batch:

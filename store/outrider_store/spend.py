@@ -115,7 +115,3 @@ class Spend:
     def news(self, reader: str, after: Mapping[str, int]) -> dict[str, News]:
         with self._database.reading() as connection:
             return _news(connection, reader, after)
-
-    def recent(self, first_slot: int) -> Sequence[Any]:
-        with self._database.reading() as connection:
-            return connection.execute(select(recent_spend).where(recent_spend.c.slot >= first_slot)).all()

@@ -1,5 +1,6 @@
 """Budgets and holds joined to the rig, on its clock. Stops are only written down."""
 
+import asyncio
 from types import SimpleNamespace
 from unittest.mock import Mock, create_autospec
 
@@ -7,8 +8,9 @@ from outrider_control import alerts, budgets, holds
 from outrider_control.audit import Audit
 from outrider_control.relay import Relay
 from outrider_core.settings import Budget
+from outrider_store.membership import Membership
 from tests.control.spending import dollar
-from tests.support.rig import START
+from tests.support.rig import START, finish
 from tests.support.spans import agent, request
 
 
@@ -25,15 +27,20 @@ class Clocked:
         self.holds = holds.Holds(rig.store.orders)
         self.alerts = alerts.Alerts(self.holds, self.relay, audit, self.ports)
         self.budgets = budgets.Budgets(
-            rig.settings, rig.store, self.holds, self.relay, audit, self.ports, lambda work: work.close()
+            rig.settings, rig.store, "one", self.holds, self.relay, audit, self.ports, lambda work: work.close()
         )
         rig.assembler.on_change = self.budgets.review
-        save = rig.writer.save
+        Membership(rig.store.database, "one").join()
+        asyncio.run(self._open())
+        rig.consumers = [self]
 
-        def save_with_spend(changes, *more):
-            save(changes, *more, list(filter(None, [self.budgets.consume(changes)])))
+    async def _open(self):
+        await self.holds.reload()
+        await self.budgets.open()
 
-        rig.writer.save = save_with_spend
+    def consume(self, changes):
+        finish(self.budgets.prepare(changes))
+        return self.budgets.consume(changes)
 
     def _stop(self, trace_id, who, reason, code):
         self.stopped[trace_id] = code

@@ -27,7 +27,10 @@ def test_writes_add_up(rig):
         {"agent_id": "a", **dict(zip(AMOUNTS, (4, 1, 4, 0, 12 * 10**9, 20), strict=True))}
     ]
     assert [one["day"] for one in spend.report(["day"], 0, 99, environment="", tenant=None)] == [11]
-    assert (list(map(tuple, spend.recent(7))), spend.recent(8)) == ([(7, "prod", "", "a", 1.0)], [])
+    assert [list(map(tuple, spend.opening_balance("one", slot, 0, 0)[0])) for slot in (7, 8)] == [
+        [(7, "prod", "", "a", 1.0)],
+        [],
+    ]
 
 
 def test_an_agent_whose_charges_have_moved_away_is_not_reported(rig):

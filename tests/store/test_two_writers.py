@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -21,20 +22,21 @@ def share(rig, name):
     rig.membership = Membership(rig.store.database, name)
     rig.membership.join()
     rig.writer.guard, rig.assembler.has_peers = rig.membership.confirm, True
-    save, write, letters = rig.save, rig.writer.save, []
+    save, taken = rig.save, SimpleNamespace()
+
+    def discard_letters(changes):
+        taken.changes = changes
+        return partial(mail.discard, numbers=taken.letters) if taken.letters or changes.mail else None
 
     def save_with_mail():
-        letters[:], traces = rig.writer.collect_mail()
+        taken.letters, traces = rig.writer.collect_mail()
         finish(rig.assembler.fold(rig.writer.load(rig.assembler.sort(traces)), rig.now))
-        rig.assembler.drop(bytes(16))  # the rig saves only when some marks have changed
-        return save()
-
-    def write_with_mail(changes, *more):
-        write(changes, *more, [partial(mail.discard, numbers=letters)])
-        for trace_id in changes.refused:
+        save()
+        for trace_id in taken.changes.refused:
             rig.assembler.drop(trace_id)
+        return rig
 
-    rig.save, rig.writer.save = save_with_mail, write_with_mail
+    rig.save, rig.consumers = save_with_mail, [SimpleNamespace(consume=discard_letters)]
     return rig
 
 
@@ -132,7 +134,7 @@ def test_an_heir_counts_only_what_was_left_and_ends_what_has_no_end(pair):
     assert sorted(t["status"] for t in two.listed()) == ["abandoned", "completed", "completed"]
     assert (one.metrics.calls, counted(pair)) == (2, [4, 3, 3])
     with pytest.raises(Superseded):
-        one.wait()
+        one.wait(700)
     one.membership.join()
     one.restart()
     assert counted([one.wait(700), two]) == [4, 3, 3]

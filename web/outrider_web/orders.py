@@ -152,19 +152,7 @@ def routes(control: Control, store: Store) -> APIRouter:
 
     @router.get("/sdks", dependencies=[needs(Role.VIEWER)])
     async def sdks() -> Response:
-        connected = [
-            {
-                "service": sdk.service,
-                "environment": sdk.scope[0],
-                "tenant": sdk.tenant,
-                "process": sdk.hello.process,
-                "sdk_version": sdk.hello.sdk_version,
-                "cannot_cut": list(sdk.hello.cannot_cut),
-                "open_trajectories": len(sdk.traces),
-            }
-            for sdk in control.sdks.all
-        ]
-        return Json({"sdks": sorted(connected, key=str)})
+        return Json({"sdks": sorted(control.connected(), key=str)})
 
     @router.post("/alerts", dependencies=[needs(Role.WEBHOOK)])
     async def alerts(request: Request) -> Response:

@@ -18,12 +18,13 @@ from outrider_core.replay.record import Record
 from outrider_core.settings import CoreSettings
 from outrider_core.view import describe_summary
 from outrider_core.words import ACTIVE
+from outrider_store.database import StoreError
 from outrider_store.queries import Segment
 from outrider_store.store import TRAJECTORIES, Store
 from outrider_web.common import Json, TraceId, needs
 from outrider_web.trajectories import describe_stop, load
 
-# Another replica's saves send no wake-up.
+# In case a wake-up from another replica is lost.
 _POLL_SECONDS = 1
 # A reader rests this many times as long as it worked, which leaves most of the processor to ingest.
 _REST = 3
@@ -117,7 +118,10 @@ async def _follow(store: Store, trace_id: bytes, encode: Encode) -> AsyncIterato
     with store.watch(TRAJECTORIES) as changed:
         while True:
             changed.clear()
-            news, goes_on, worked = await asyncio.to_thread(read)
+            try:
+                news, goes_on, worked = await asyncio.to_thread(read)
+            except StoreError:
+                return  # the reader dials again with its last id, and is told what is wrong
             if news:
                 yield news
             if not goes_on:

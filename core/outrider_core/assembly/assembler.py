@@ -226,6 +226,9 @@ class Assembler:
             except Exception:
                 self.on_fault(f"a review of trace {run.id.hex()}")
 
+    def is_open(self, trace_id: bytes) -> bool:
+        return trace_id in self.runs or trace_id in self.sealed
+
     def recheck(self, trace_id: bytes) -> None:
         """Has the next `settle` look at this trajectory."""
         if run := self.runs.get(trace_id):
