@@ -22,9 +22,9 @@ import httpx2
 import outrider
 from bench import peers
 
-_BUDGET_USD = 40
-_CONFIG = {
-    "OUTRIDER_BUDGETS": json.dumps([{"usd_per_hour": _BUDGET_USD}]),
+BUDGET_USD = 40
+CONFIG = {
+    "OUTRIDER_BUDGETS": json.dumps([{"usd_per_hour": BUDGET_USD}]),
     "OUTRIDER_PRICES": json.dumps({"models": {"dollar": {"input": 0, "output": 1_000_000}}}),
 }
 _ANSWER = json.dumps({"model": "dollar", "choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}).encode()
@@ -63,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 def run_until_stopped(agent: str, lanes: int, client: httpx2.Client) -> None:
     def lane(_: int) -> None:
-        for _ in range(10 * _BUDGET_USD):
+        for _ in range(10 * BUDGET_USD):
             client.post("/v1/chat/completions", json={"model": "dollar", "messages": []}, headers={"x-agent": agent})
 
     with suppress(outrider.Stopped), outrider.agent(agent), ThreadPoolExecutor(lanes) as pool:
@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("--call-seconds", type=float, default=0.05, help="The mean length of a model call.")
     arguments = parser.parse_args()
     model, destination = Model(arguments.call_seconds), peers.Destination()
-    os.environ.update(_CONFIG)
+    os.environ.update(CONFIG)
     client = httpx2.Client(base_url=f"http://127.0.0.1:{model.server_port}", trust_env=False)
     with tempfile.TemporaryDirectory() as folder, peers.outrider(Path(folder), destination.address) as sidecar:
         outrider.init(service_name="bench", endpoint=f"http://{sidecar.otlp}", control=sidecar.control)
@@ -89,7 +89,7 @@ def main() -> None:
                 run_until_stopped(agent, lanes, client)
             outrider.flush()
             calls = Counter(model.agents)
-            over = [calls[agent] - _BUDGET_USD for agent in agents]
+            over = [calls[agent] - BUDGET_USD for agent in agents]
             missed = sidecar.total("outrider_missed_verdicts_total") - missed_before
             print(f"{lanes:5}  {lanes - 1:5}  {statistics.median(over):6g}  {max(over):4}  {missed:15g}")
 

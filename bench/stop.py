@@ -35,7 +35,7 @@ _TARGET_MS = 50
 _PATIENCE_SECONDS = 30
 
 
-def _run_away(otlp: str, control: str, model_url: str) -> None:
+def run_away(otlp: str, control: str, model_url: str) -> None:
     """An agent that retries whatever fails, and starts a new run after each stop."""
     outrider.init(service_name="runaway", endpoint=f"http://{otlp}", control=control)
     while True:
@@ -45,7 +45,7 @@ def _run_away(otlp: str, control: str, model_url: str) -> None:
                     urllib3.request("POST", f"{model_url}/v1/chat/completions", json={"model": "gpt-4o"}, timeout=60)
 
 
-def _hold_streams(control: str, streams: int) -> None:
+def hold_streams(control: str, streams: int) -> None:
     async def hold() -> None:
         # A connection each, as separate processes have.
         async with grpc.aio.insecure_channel(control, [("grpc.use_local_subchannel_pool", 1)]) as channel:
@@ -60,7 +60,7 @@ def _hold_streams(control: str, streams: int) -> None:
     asyncio.run(hold_all())
 
 
-def _keep_busy(otlp: str, spans_per_second: float) -> None:
+def keep_busy(otlp: str, spans_per_second: float) -> None:
     load = Load(prompts=False)
 
     def paced() -> Iterator[bytes]:
@@ -72,7 +72,7 @@ def _keep_busy(otlp: str, spans_per_second: float) -> None:
     peers.send(otlp, paced())
 
 
-def _receive_forwarded(address: "multiprocessing.Queue[str]") -> None:
+def receive_forwarded(address: "multiprocessing.Queue[str]") -> None:
     destination = peers.Destination()
     address.put(destination.address)
     while True:
@@ -80,7 +80,7 @@ def _receive_forwarded(address: "multiprocessing.Queue[str]") -> None:
 
 
 @contextmanager
-def _beside(work: Callable[..., None], *arguments: object) -> Iterator[None]:
+def beside(work: Callable[..., None], *arguments: object) -> Iterator[None]:
     process = multiprocessing.get_context("spawn").Process(target=work, args=arguments, daemon=True)
     process.start()
     try:
@@ -90,14 +90,14 @@ def _beside(work: Callable[..., None], *arguments: object) -> Iterator[None]:
         process.join()
 
 
-class _Operator:
+class Operator:
     """Also plays the model, which never answers."""
 
-    def __init__(self, program: peers.Program, data_dir: Path, model: socket.socket) -> None:
-        self._web = urlsplit(program.metrics_url).netloc
+    def __init__(self, web: str, secret: Callable[[str], str], model: socket.socket) -> None:
+        self._web = web
         self._model = model
-        self._headers = {"Authorization": f"Bearer {(data_dir / 'operator_token').read_text().strip()}"}
-        self._body = json.dumps({"key": (data_dir / "stop_key").read_text().strip()}).encode()
+        self._headers = {"Authorization": f"Bearer {secret('operator_token')}"}
+        self._body = json.dumps({"key": secret("stop_key")}).encode()
         self._stopped: set[str] = set()
 
     def stop_many(self, stops: int) -> list[tuple[float, float]]:
@@ -139,21 +139,22 @@ def measure(stops: int, spans_per_second: float) -> tuple[float, list[tuple[floa
     with ExitStack() as stack:
         data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         destination: multiprocessing.Queue[str] = multiprocessing.get_context("spawn").Queue()
-        stack.enter_context(_beside(_receive_forwarded, destination))
+        stack.enter_context(beside(receive_forwarded, destination))
         program = stack.enter_context(peers.outrider(data_dir, destination.get(timeout=_PATIENCE_SECONDS)))
         model = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         model.settimeout(_PATIENCE_SECONDS)
         for _ in range(_HOLDERS):
-            stack.enter_context(_beside(_hold_streams, program.control, _STREAMS // _HOLDERS))
+            stack.enter_context(beside(hold_streams, program.control, _STREAMS // _HOLDERS))
         model_url = f"http://127.0.0.1:{model.getsockname()[1]}"
-        stack.enter_context(_beside(_run_away, program.otlp, program.control, model_url))
+        stack.enter_context(beside(run_away, program.otlp, program.control, model_url))
         peers.wait_until(lambda: program.total("outrider_sdk_streams") > _STREAMS, "the streams did not open", 60)
         if spans_per_second:
-            stack.enter_context(_beside(_keep_busy, program.otlp, spans_per_second))
+            stack.enter_context(beside(keep_busy, program.otlp, spans_per_second))
             peers.wait_until(lambda: program.total("agent_trajectories_total"), "no run of the load ended", 60, 1)
 
         received, began = program.total("outrider_received_items_total"), time.monotonic()
-        times = _Operator(program, data_dir, model).stop_many(stops)
+        web = urlsplit(program.metrics_url).netloc
+        times = Operator(web, lambda name: (data_dir / name).read_text().strip(), model).stop_many(stops)
         if program.total("outrider_sdk_streams") <= _STREAMS:
             sys.exit("FAILED: a stream was lost")
         return (program.total("outrider_received_items_total") - received) / (time.monotonic() - began), times
