@@ -77,7 +77,7 @@ class Pipeline:
         self._counters = counters
         self._health = health
         self._sends_summaries = sends_summaries
-        self._writer = Writer(store.database, journal.files.name, settings)
+        self._writer = Writer(store.database, journal.files.name)
         self._on_fault = self.assembler.on_fault = self._writer.on_fault = Faults(health).note
 
         # Always the same one: each thread that has once held a large save keeps that memory.
@@ -249,7 +249,7 @@ class Pipeline:
             self._baselines_due = self._saved_at + min(pause, _RELOAD_BASELINES_EVERY)
         await self.sharing.collect(self._clock.now)
         if self.sampler:
-            await self.sampler.review(self._position, self._is_open, now, self._ask)
+            await self.sampler.review(self._position, assembler.is_open, now, self._ask)
         await in_slices(assembler.settle(self.sharing.horizon(self._clock.now), _SAVE_ENDINGS))
         wanted = assembler.ended_sessions()
         await in_slices(assembler.conclude(await self._ask(self._writer.sessions, wanted) if wanted else {}, today))
@@ -295,9 +295,6 @@ class Pipeline:
         await self.sharing.conclude(changes, self._clock.now)
         self._turns_done += 1
         self._advance()
-
-    def _is_open(self, trace_id: bytes) -> bool:
-        return trace_id in self.assembler.runs or trace_id in self.assembler.sealed
 
     @contextmanager
     def _at_worst_losing(self, what: str) -> Iterator[None]:

@@ -15,7 +15,6 @@ from outrider_core.assembly.endings import Session
 from outrider_core.assembly.run import Marks
 from outrider_core.assembly.summary import SessionKey
 from outrider_core.faults import OnFault, reraise
-from outrider_core.settings import CoreSettings
 from outrider_core.step import Step, unpack_steps
 from outrider_store import mail
 from outrider_store.database import Database, Round, StoreError, Unstorable, with_keys, with_rows
@@ -65,12 +64,11 @@ class Checkpoint:
 
 
 class Writer:
-    def __init__(self, database: Database, name: str, settings: CoreSettings) -> None:
+    def __init__(self, database: Database, name: str) -> None:
         """`name` is that of the replica's journal."""
         self.on_fault: OnFault = reraise
         self._database = database
         self._name = name
-        self._settings = settings
         self._source: Database | Round = database
         # Runs first in each save.
         self.guard: Joined = lambda _: None

@@ -29,7 +29,7 @@ class Rig:
     def __init__(self, directory, url=None, writer="one", **settings):
         self.settings = CoreSettings.model_validate(settings)
         self.store = Store(StoreSettings(url=url), directory)
-        self.writer = Writer(self.store.database, writer, self.settings)
+        self.writer = Writer(self.store.database, writer)
         self.reader = Reader(self.settings)
         self.vouched = set()
         self.endings = []
