@@ -33,16 +33,16 @@ def _stop_many(database: Any, count: int, rate: float) -> tuple[float, list[tupl
         destination: multiprocessing.Queue[str] = _spawning.Queue()
         stack.enter_context(stop.beside(stop.receive_forwarded, destination))
         cluster = stack.enter_context(replicas(database, 3, destination.get(timeout=_PATIENCE_SECONDS)))
-        stack.enter_context(cluster.collector(front := peers.free_address()))
+        stack.enter_context(cluster.collector())
         model = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         model.settimeout(_PATIENCE_SECONDS)
         for one in cluster:
             stack.enter_context(stop.beside(stop.hold_streams, one.control, 67))
         model_url = f"http://127.0.0.1:{model.getsockname()[1]}"
-        stack.enter_context(stop.beside(stop.run_away, front, cluster[0].control, model_url))
+        stack.enter_context(stop.beside(stop.run_away, cluster.front, cluster[0].control, model_url))
         peers.wait_until(lambda: cluster.metrics.total("outrider_sdk_streams") > 201, "the streams did not open", 60, 1)
         if rate:
-            stack.enter_context(stop.beside(stop.keep_busy, front, rate))
+            stack.enter_context(stop.beside(stop.keep_busy, cluster.front, rate))
             peers.wait_until(lambda: cluster.metrics.total("agent_trajectories_total"), "no run ended", 60, 1)
         received, began = cluster.metrics.total("outrider_received_items_total"), time.monotonic()
         times = stop.Operator(cluster[1].web, cluster[1].secret, model).stop_many(count)
@@ -67,10 +67,10 @@ def overshoots(database: Any, runs: int) -> str:
     orders = [(agent, lanes) for lanes, its in agents.items() for agent in its]
     with ExitStack() as stack:
         cluster = stack.enter_context(replicas(database, 3, destination.address, overshoot.CONFIG))
-        stack.enter_context(cluster.collector(front := peers.free_address()))
+        stack.enter_context(cluster.collector())
         model_url, missed = f"http://127.0.0.1:{model.server_port}", 0.0
         for one in cluster:
-            stack.enter_context(stop.beside(_spend, front, one.control, model_url, orders, together))
+            stack.enter_context(stop.beside(_spend, cluster.front, one.control, model_url, orders, together))
         for lanes, its in agents.items():
             for _ in range(2 * runs):
                 together.wait(_PATIENCE_SECONDS)

@@ -48,8 +48,8 @@ def _check_the_store(cluster: Any, load: Load) -> None:
 
 
 def cost_of(database: Any, count: int, spans: int, prompts: bool) -> Cost:
-    load, destination, front = Load(prompts, _SPANS_A_REQUEST), peers.Destination(), peers.free_address()
-    with replicas(database, count, destination.address) as cluster, cluster.collector(front):
+    load, destination = Load(prompts, _SPANS_A_REQUEST), peers.Destination()
+    with replicas(database, count, destination.address) as cluster, cluster.collector():
         own = [psutil.Process(one.process.pid) for one in cluster]
 
         def used() -> tuple[float, ...]:
@@ -61,7 +61,7 @@ def cost_of(database: Any, count: int, spans: int, prompts: bool) -> Cost:
             return 1e6 * cpu_seconds(*own), 1e6 * cpu_seconds(server, *server.children()), float(wal), size
 
         before = used()
-        peers.send(front, load.requests(spans))
+        peers.send(cluster.front, load.requests(spans))
         _await_the_end(cluster, load)
         peers.wait_until(lambda: destination.spans >= load.totals.spans + load.totals.runs, "spans were not forwarded")
         spent = [(after - earlier) / load.totals.spans for earlier, after in zip(before, used(), strict=True)]
@@ -80,13 +80,13 @@ def costs(database: Any, spans: int, rounds: int) -> dict[tuple[bool, int], Cost
 
 def transactions(database: Any, seconds: float = 15) -> str:
     rows: list[tuple[object, ...]] = [("spans a second", "transactions a second, for each of 3 replicas")]
-    destination, front = peers.Destination(), peers.free_address()
+    destination = peers.Destination()
     counted = "SELECT xact_commit + xact_rollback FROM pg_stat_database WHERE datname = current_database()"
-    with replicas(database, 3, destination.address) as cluster, cluster.collector(front):
+    with replicas(database, 3, destination.address) as cluster, cluster.collector():
         for rate in (0, 1_000, 20_000):
             load = Load(prompts=False)
             began, before = time.monotonic(), cluster.sql(counted)[0][0]
-            peers.send(front, paced(load, rate, seconds)) if rate else time.sleep(seconds)
+            peers.send(cluster.front, paced(load, rate, seconds)) if rate else time.sleep(seconds)
             took = time.monotonic() - began
             rows.append((f"{load.totals.spans / took:,.0f}", f"{(cluster.sql(counted)[0][0] - before) / took / 3:.0f}"))
     return table(*rows)
@@ -134,16 +134,16 @@ def faults(database: Any) -> str:
 
 
 def _under_load(database: Any, fault: Callable[[Any, Any, Callable[[], None]], None]) -> tuple[object, ...]:
-    load, destination, front = Load(prompts=False), _Distinct(), peers.free_address()
+    load, destination = Load(prompts=False), _Distinct()
     with replicas(database, 3, destination.address) as cluster, ExitStack() as routing, ThreadPoolExecutor(1) as pool:
 
         def reroute() -> None:
             """As a change in DNS would. Requests that were under way are sent again."""
             routing.close()
-            routing.enter_context(cluster.collector(front))
+            routing.enter_context(cluster.collector())
 
         reroute()
-        sending = pool.submit(peers.send, front, paced(load, _FAULT_RATE, _FAULT_SECONDS))
+        sending = pool.submit(peers.send, cluster.front, paced(load, _FAULT_RATE, _FAULT_SECONDS))
         time.sleep(8)
         fault(cluster, database, reroute)
         sending.result()

@@ -21,6 +21,7 @@ _SHIPPED_COLLECTOR = Path(__file__).parents[2] / "compose/replicas/collector.yml
 class Cluster(list):
     def __init__(self, url, new_folder, **config):
         self.url, self._new_folder, self._config = url, new_folder, config
+        self.front = f"127.0.0.1:{free_port()}"  # the Collector's, for gRPC
 
     def add(self, count=1, env=SECRETS):
         """They start together."""
@@ -56,20 +57,21 @@ class Cluster(list):
         assert "Traceback" not in logs, logs
 
     @contextmanager
-    def collector(self, grpc=None, routing_key="traceID"):
+    def collector(self, **exporter):
         """With the configuration that is shipped, in front of those that run. Yields its URL for OTLP over HTTP."""
         config, folder, address = yaml.safe_load(_SHIPPED_COLLECTOR.read_text()), self._new_folder(), free_port()
         protocols = config["receivers"]["otlp"]["protocols"]
-        protocols["grpc"]["endpoint"] = grpc or f"127.0.0.1:{free_port()}"
+        protocols["grpc"]["endpoint"] = self.front
         protocols["http"]["endpoint"] = f"127.0.0.1:{address}"
         config["exporters"]["load_balancing"]["resolver"] = {"static": {"hostnames": [one.grpc for one in self.alive]}}
-        config["exporters"]["load_balancing"]["routing_key"] = routing_key
+        config["exporters"]["load_balancing"] |= exporter
         # These senders have no token or tenant to pass on.
         del config["extensions"], config["service"]["extensions"]
         del config["exporters"]["load_balancing"]["protocol"]["otlp"]["auth"]
         (folder / "collector.yml").write_text(yaml.safe_dump(config))
-        with running([need("otelcol"), "--config", folder / "collector.yml"], folder / "log"):
-            eventually(lambda: "Everything is ready" in (folder / "log").read_text(), 60)
+        with running([need("otelcol"), "--config", folder / "collector.yml"], folder / "log") as process:
+            eventually(lambda: process.poll() is not None or "Everything is ready" in (folder / "log").read_text(), 60)
+            assert process.poll() is None, (folder / "log").read_text()
             yield f"http://127.0.0.1:{address}/v1/traces"
 
 
