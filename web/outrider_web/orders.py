@@ -98,7 +98,8 @@ def as_operator(control: Control, action: str) -> Any:
         try:
             request.app.state.guard.require(Role.OPERATOR, request.headers, request.app.state.address)
         except Denied:
-            await control.audit.note_denial(address, action, request.path_params.get("id", request.url.path))
+            target = request.path_params.get("id") or request.query_params.get("id") or request.url.path
+            await control.audit.note_denial(address, action, target)
             raise
         # The token is shared, so the name is only the caller's word.
         return f"{caller_name(request.headers)} at {address}"
@@ -110,11 +111,14 @@ def routes(control: Control, store: Store) -> APIRouter:
     router = APIRouter(prefix="/api")
     operator = partial(as_operator, control)
 
+    # The short forms take `?id=`, so that a proxy can allow these two paths and no other.
+    @router.post("/stop")
     @router.post("/trajectories/{id}/stop")
     async def stop(who: Annotated[str, operator("stop")], trace_id: TraceId, request: Request) -> Response:
         body = await read_body(request, StopBody)
         return _answer(await control.stop(trace_id, body.key, who, body.reason))
 
+    @router.post("/resume")
     @router.post("/trajectories/{id}/resume")
     async def resume(who: Annotated[str, operator("resume")], trace_id: TraceId, request: Request) -> Response:
         return _answer(await control.relay.resume(trace_id, who, (await read_body(request, ResumeBody)).note))
