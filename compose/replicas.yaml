@@ -17,7 +17,7 @@ services:
     volumes:
       - ./config:/etc/outrider/config:ro
       - outrider-1:/var/lib/outrider
-    stop_grace_period: 1m
+    stop_grace_period: 5m
     depends_on:
       postgres: {condition: service_healthy}
 

@@ -47,7 +47,8 @@ persistence:
 resources:
   requests: {cpu: 250m, memory: 512Mi}
   limits: {memory: 2Gi}
-terminationGracePeriodSeconds: 60
+# A replica that leaves passes on its whole journal, and exits as soon as it has.
+terminationGracePeriodSeconds: 300
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 10001

@@ -81,8 +81,8 @@ def test_no_secret_is_shown_or_written_and_the_data_directory_is_private(new_sid
         "operator_tokn: pl4nted",
     ],
 )
-def test_a_start_that_fails_does_not_quote_the_secret(tmp_path, config):
+def test_a_setting_that_does_not_work_is_not_quoted(tmp_path, config):
     (tmp_path / "outrider.yml").write_text(config.replace("PORT", str(free_port())))
     with pytest.raises((Problem, StoreError)) as failure:
-        Store(load_settings(tmp_path / "outrider.yml").store, tmp_path)
+        Store(load_settings(tmp_path / "outrider.yml").store, tmp_path).orders.audit(1, None)
     assert PLANTED not in str(failure.value)
