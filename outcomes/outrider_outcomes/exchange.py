@@ -75,6 +75,10 @@ def _asked(value: Any) -> str | None:
     return user_text(messages_of(value, "user"))
 
 
+def _last_said(conversation: Any) -> str | None:
+    return answer_text(conversation[-1:] if isinstance(conversation, list) else conversation)
+
+
 class Exchange:
     def __init__(
         self,
@@ -129,7 +133,7 @@ class Exchange:
             step = steps[place]
             outlasts = not calls or step.end >= calls[0][0]
             if outlasts and step.state is OK and (value := self._read(place, "output")) is not None:
-                if text := _understood(value, _RESPONSE_KEYS, answer_text):
+                if text := _understood(value, _RESPONSE_KEYS, _last_said):
                     return text
                 returned.append(value)
         if calls and steps[calls[0][1]].state is not OK:

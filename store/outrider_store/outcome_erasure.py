@@ -1,5 +1,6 @@
 """Takes one user's content out of the whole store. Names, counts, costs and scores stay."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from sqlalchemy import Connection, or_, select, update
@@ -11,6 +12,7 @@ from outrider_store.outcome_tables import outcomes
 from outrider_store.tables import segments, trajectories
 
 _BATCH = 200
+_CHECKPOINT_SECONDS = 300
 _STEPS = """
     SELECT s.trajectory, s.version, s.steps, length(s.spans)
     FROM trajectories t JOIN segments s ON s.trajectory = t.number WHERE t.id IN ({rows})"""
@@ -108,6 +110,9 @@ def _rewrite_file(database: Database) -> None:
     """Old text lingers in free pages, in the gaps of pages that were rebalanced, and in the write-ahead log."""
     with database.reading() as connection:
         connection.exec_driver_sql("VACUUM")
-        busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
-    if busy:
-        raise StoreError("the content is deleted, but a long read keeps it in the write-ahead log: erase again")
+        # It gives up at once while another connection empties the log, as one will after so large a write.
+        until = time.monotonic() + _CHECKPOINT_SECONDS
+        while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
+            if time.monotonic() > until:
+                raise StoreError("the content is deleted, but a reader keeps it in the write-ahead log: erase again")
+            time.sleep(0.2)
