@@ -60,11 +60,15 @@ def cost_of(database: Any, count: int, spans: int, prompts: bool) -> Cost:
             server = database.process
             return 1e6 * cpu_seconds(*own), 1e6 * cpu_seconds(server, *server.children()), float(wal), size
 
-        before = used()
+        peers.send(cluster.front, load.requests(8 * _SPANS_A_REQUEST))  # to warm up
+        _await_the_end(cluster, load)
+        before, warming = used(), load.totals.spans
         peers.send(cluster.front, load.requests(spans))
         _await_the_end(cluster, load)
         peers.wait_until(lambda: destination.spans >= load.totals.spans + load.totals.runs, "spans were not forwarded")
-        spent = [(after - earlier) / load.totals.spans for earlier, after in zip(before, used(), strict=True)]
+        spent = [
+            (after - earlier) / (load.totals.spans - warming) for earlier, after in zip(before, used(), strict=True)
+        ]
         _check_the_store(cluster, load)
     return Cost._make([*spent, load.totals.spans / load.totals.runs])
 

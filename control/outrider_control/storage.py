@@ -13,7 +13,7 @@ Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
 _PATIENCE_SECONDS = 5
-_POLL_SECONDS = 1
+_POLL_SECONDS = 10
 # Its own, so that orders which wait for a hanging store take no thread from the journal.
 _threads = ThreadPoolExecutor(4, "control-store")
 
@@ -32,7 +32,7 @@ async def in_time() -> AsyncIterator[None]:
 
 
 async def woken(store: Store, topic: str) -> AsyncIterator[None]:
-    """Now, at each notification, and every second in case one was lost."""
+    """Now, at each notification, and now and then in case the last try failed."""
     with store.watch(topic) as changed:
         while True:
             changed.clear()

@@ -55,8 +55,8 @@ class Sharing:
         self._writer.guard = membership.confirm
         if not self._store.is_shared:
             # An SQLite file has one sidecar. Any other name in it is that of a journal which was lost.
-            for other in membership.others():
-                self._take_over(other.name, other.beat)
+            for name, beat, *_ in membership.others():
+                self._take_over(name, beat)
         return self._writer.checkpoints()
 
     async def follow_mail(self, wake: Callable[[], None]) -> None:

@@ -3,12 +3,12 @@
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, select, update
 
 from outrider_store import mail, tables
-from outrider_store.database import Database, notify, with_rows
+from outrider_store.database import Database, notify, with_keys, with_rows
 from outrider_store.tables import checkpoints, messages, replicas, writers
 
 ROSTER = "roster"
@@ -20,6 +20,10 @@ _JOIN = """
 _APPEAR = """
     INSERT INTO replicas (name, beat, is_watched, about) VALUES {rows}
     ON CONFLICT (name) DO UPDATE SET beat = excluded.beat, about = excluded.about"""
+_BEAT = """
+    UPDATE replicas SET beat = ?, is_watched = ?, about = ? WHERE name IN ({rows})
+    RETURNING EXISTS (SELECT 1 FROM messages WHERE recipient = replicas.name), (SELECT sum(number) FROM figures)"""
+_OTHERS = "SELECT name, beat, is_watched, about FROM replicas WHERE name NOT IN ({rows})"
 _FREE = """
     UPDATE trajectories SET owner = NULL, version = version + 1, marks = handed.column2
     FROM (VALUES {rows}) AS handed WHERE id = handed.column1 AND owner = handed.column3 RETURNING id"""
@@ -27,6 +31,14 @@ _FREE = """
 
 class Superseded(Exception):
     """Another has taken over this writer's open trajectories, so what it holds in memory is void."""
+
+
+class Seen(NamedTuple):
+    """With a heartbeat. The last two stand in for notifications that were lost."""
+
+    others: Sequence[Any]
+    has_messages: bool
+    figures: object  # changes with every stop and hold
 
 
 class Membership:
@@ -49,13 +61,13 @@ class Membership:
         if not connection.scalar(own.with_for_update()):
             raise Superseded
 
-    def beat(self, is_watched: bool, about: bytes, is_news: bool) -> None:
-        own = update(replicas).where(replicas.c.name == self.name)
+    def beat(self, is_watched: bool, about: bytes, is_news: bool) -> Seen:
         with self._database.writing(durable=False) as connection:
-            if not connection.execute(own.values(beat=time.time_ns(), is_watched=is_watched, about=about)).rowcount:
+            if not (own := with_keys(connection, _BEAT, [self.name], (time.time_ns(), is_watched, about))):
                 raise Superseded
             if is_news:
                 notify(connection, ROSTER)
+            return Seen(self._others(connection), *own[0])
 
     def leave(self) -> None:
         with self._database.writing() as connection:
@@ -64,7 +76,11 @@ class Membership:
 
     def others(self) -> Sequence[Any]:
         with self._database.reading() as connection:
-            return connection.execute(select(replicas).where(replicas.c.name != self.name)).all()
+            return self._others(connection)
+
+    def _others(self, connection: Connection) -> Sequence[Any]:
+        """Rows of name, beat, whether it is watched, and what it says about itself."""
+        return with_keys(connection, _OTHERS, [self.name])
 
     def take_over(self, name: str, beat: int, open_marks: Callable[[Iterable[bytes]], Mapping[bytes, bytes]]) -> int:
         """Frees a writer's open trajectories, unless its heart has beaten since. Returns how many.

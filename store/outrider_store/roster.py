@@ -2,16 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from outrider_store.database import StoreError
 from outrider_store.membership import LEFT, ROSTER, Membership
+from outrider_store.orders import ORDERS
 from outrider_store.store import TRAJECTORIES, Store
 
-_BEAT_EVERY, _LOOK_EVERY = 1, 0.1
+T = TypeVar("T")
+
+_BEAT_EVERY, _LEAST_PAUSE = 1, 0.1
 _DOUBTED_AFTER, _DEAD_AFTER = 3, 15
 
 
@@ -36,11 +40,14 @@ class Roster:
         self._thread = ThreadPoolExecutor(1, "roster")
         self._left: dict[str, int] = {}
         self._looked_at = 0.0
+        self._figures: object = None
         self._has_news = True
+        store.on_first_watcher = self.spread_news
 
     def spread_news(self) -> None:
         """Has the next beat come at once."""
         self._has_news = True
+        self._store.announce(ROSTER)
 
     def is_doubted(self, name: str) -> bool:
         peer = self.peers.get(name)
@@ -55,28 +62,39 @@ class Roster:
 
     async def run(self) -> None:
         """Once the membership has joined. Raises Superseded."""
-        beaten_at, was_watched = 0.0, False
-        with self._store.watch(ROSTER) as changed:
+        beaten_at, store = 0.0, self._store
+        with store.watch(ROSTER) as changed:
             while True:
-                is_watched = self._store.is_watched_here(TRAJECTORIES)
-                is_news, self._has_news = self._has_news or is_watched > was_watched, False
+                changed.clear()
+                is_news, self._has_news = self._has_news, False
                 with suppress(StoreError):
-                    if is_news or time.monotonic() > beaten_at + _BEAT_EVERY:
-                        beaten_at, was_watched = time.monotonic(), is_watched
-                        await asyncio.get_running_loop().run_in_executor(
-                            self._thread, self.membership.beat, is_watched, self.describe(), is_news
-                        )
-                        changed.set()
-                    if changed.is_set():
-                        changed.clear()
-                        await self._look()
-                await asyncio.sleep(_LOOK_EVERY)
+                    if is_news or time.monotonic() >= beaten_at + _BEAT_EVERY:
+                        beaten_at = time.monotonic()
+                        await self._beat(is_news)
+                    else:
+                        self._take(await self._in_thread(self.membership.others))
+                await asyncio.sleep(_LEAST_PAUSE)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(beaten_at + _BEAT_EVERY + 0.01 - time.monotonic()):
+                        await changed.wait()
 
     async def leave(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._thread, self.membership.leave)
+        await self._in_thread(self.membership.leave)
 
-    async def _look(self) -> None:
-        rows = await asyncio.get_running_loop().run_in_executor(self._thread, self.membership.others)
+    def _in_thread(self, query: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, query, *arguments)
+
+    async def _beat(self, is_news: bool) -> None:
+        is_watched = self._store.is_watched_here(TRAJECTORIES)
+        seen = await self._in_thread(self.membership.beat, is_watched, self.describe(), is_news)
+        if seen.has_messages:
+            self._store.announce(self.membership.name)
+        if seen.figures != self._figures:
+            self._figures = seen.figures
+            self._store.announce(ORDERS)
+        self._take(seen.others)
+
+    def _take(self, rows: Sequence[Any]) -> None:
         now, peers, self._left = time.monotonic(), {}, {}
         # While this replica could not look, the others may have been unable to beat.
         was_blind, self._looked_at = now - self._looked_at > _DOUBTED_AFTER, now

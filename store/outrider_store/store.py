@@ -1,7 +1,7 @@
 """The store as the other packages hold it. Its queries block: call them in a thread."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,6 +25,7 @@ class Store:
         self.is_shared = not self.database.is_sqlite
         self.was_there_at_start = self.database.open()
         self.watched_elsewhere: set[str] = set()
+        self.on_first_watcher: Callable[[], None] = lambda: None  # of the trajectories
         self.queries = Queries(self.database)
         self.orders = Orders(self.database)
         self.sampling = Sampling(self.database)
@@ -38,6 +39,8 @@ class Store:
         changed = asyncio.Event()
         watchers = self._watchers.setdefault(topic, set())
         watchers.add(changed)
+        if topic == TRAJECTORIES and len(watchers) == 1:
+            self.on_first_watcher()
         try:
             yield changed
         finally:

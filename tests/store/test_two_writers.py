@@ -57,7 +57,7 @@ def counted(pair):
 
 def take_over(heir):
     [gone] = heir.membership.others()
-    return heir.membership.take_over(gone.name, gone.beat, open_marks)
+    return heir.membership.take_over(*gone[:2], open_marks)
 
 
 def test_replicas_that_start_together_migrate_once(postgres_url, cleanup):
@@ -145,7 +145,7 @@ def test_a_writer_whose_heart_has_beaten_is_not_taken_over(pair):
     one.send(request(*run())).save()
     [seen] = two.membership.others()
     one.membership.beat(False, b"", False)
-    assert (two.membership.take_over(seen.name, seen.beat, open_marks), one.wait().metrics.calls) == (0, 1)
+    assert (two.membership.take_over(*seen[:2], open_marks), one.wait().metrics.calls) == (0, 1)
 
 
 def test_sessions_and_baselines_add_up(pair):
