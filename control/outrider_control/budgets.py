@@ -37,6 +37,8 @@ _PER_TRAJECTORY = [name for name in Budget.model_fields if name.endswith("_per_t
 _MOST_TABS, _LONG_RUN = 256, 200
 # Seconds. Another replica's hold gets here before the charges that caused it.
 _SPEND_IN_TRANSIT = 5
+# Seconds, and how many times each replica could add this one's unshared charges, for a verdict given alone.
+_FRESH, _MARGIN = 0.3, 4
 Spawn = Callable[[Coroutine[Any, Any, object]], None]
 
 
@@ -80,8 +82,8 @@ class Budgets:
         self._timers: dict[bytes, _Timer] = {}
         self._has_new_limits = False
         self._write: Joined | None = None
-        # To check again with the other replicas' spend, each with whether it has a new charge.
-        self._charged: dict[Account, bool] = {}
+        # To check again with the other replicas' spend, each with its new charges, or None if some only settled.
+        self._charged: dict[Account, float | None] = {}
         self._needless_since: dict[str, float] = {}
         self.ledger = Ledger(settings.prices.assumed)
         self._spend = SharedSpend(store, name, self.ledger)
@@ -108,14 +110,14 @@ class Budgets:
         if not self.budgets:
             return
         tab, charged = self._charge(run)
-        for account in charged:
-            self._charged[account] = True
+        for account, usd in charged.items():
+            self._charged[account] = (self._charged.get(account) or 0) + usd
             for breach in self._check_windows(account, time.time()):
                 self._stop(run, breach)
         self._check_run(run, tab, time.monotonic(), 0)
 
-    def _charge(self, run: Run) -> tuple[Tab, set[Account]]:
-        """Brings the run's tab and its provisional charges up to date. With the accounts that have a new charge."""
+    def _charge(self, run: Run) -> tuple[Tab, dict[Account, float]]:
+        """Brings the run's tab and its provisional charges up to date. With the new charges."""
         now, unsettled, owners = time.time(), run.marks.uncounted, run.owners(self._settings)
         tab = self._tabs.pop(run.id, None)
         if tab and tab.trajectory is run.trajectory and not run.marks.absorbed:
@@ -159,7 +161,7 @@ class Budgets:
         self._write = self._spend.write(booking, changes, now)
         # A charge that has moved, or that came before its budget did, has not been checked yet.
         for account in {account for account, _ in booking.settled} if self.budgets else ():
-            self._charged.setdefault(account, False)
+            self._charged.setdefault(account, None)
             self._check_windows(account, now, hold_again=False)
 
     def consume(self, changes: Changes) -> Joined | None:
@@ -174,8 +176,18 @@ class Budgets:
             self._forget(trace_id)
         await self._spend.follow(ask)
         charged, self._charged = self._charged, {}
-        for account, is_new in charged.items():
-            self._check_windows(account, time.time(), hold_again=is_new)
+        for account, usd in charged.items():
+            self._check_windows(account, time.time(), hold_again=usd is not None)
+
+    def needs_others(self, replicas: int) -> bool:
+        """Whether a verdict must wait for a save, because the spend that the replicas have not exchanged may matter."""
+        now, is_stale = time.time(), time.monotonic() - self._spend.heard_at > _FRESH
+        return any(
+            is_stale or self.ledger.spent(account, window, now) + _MARGIN * replicas * (usd or 0) >= limit
+            for account, usd in self._charged.items()
+            for budget, window, limit in self._window_limits(account)
+            if budget.action == "stop"
+        )
 
     def _forget(self, trace_id: bytes, booking: Booking | None = None) -> None:
         self.ledger.release(trace_id, (), booking)

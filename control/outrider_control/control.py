@@ -94,8 +94,8 @@ class Control:
         if not self.peers.about:
             return
         traces = {one for spans in requests for one in IdRequest.FromString(spans).resources.scopes.spans.trace_ids}
-        # A save also exchanges the spend with the other replicas, and tells whether this one owns those runs.
-        await self.ports.saved()
+        if self.budgets.needs_others(len(self.peers.about) + 1) or not all(map(self.ports.is_open, traces)):
+            await self.ports.saved()  # which exchanges the spend, and mails the calls of others' runs
         if not all(map(self.ports.is_open, traces)):
             await self.peers.ask("judge")
             await self._standing.catch_up()

@@ -96,9 +96,15 @@ class Ledger:
     def has_provisional(self) -> bool:
         return bool(self._provisional)
 
-    def charge_provisionally(self, trace_id: bytes, calls: Mapping[bytes, Charge | None], now: float) -> set[Account]:
-        """Replaces those calls' charges ahead of settling. Returns the accounts that have a new charge."""
-        charged, latest, accounts = self._provisional.pop(trace_id, {}), int(now // SLOT_SECONDS), set()
+    def charge_provisionally(
+        self, trace_id: bytes, calls: Mapping[bytes, Charge | None], now: float
+    ) -> dict[Account, float]:
+        """Replaces those calls' charges ahead of settling. Returns the new charges, by account."""
+        charged, latest, accounts = (
+            self._provisional.pop(trace_id, {}),
+            int(now // SLOT_SECONDS),
+            defaultdict[Account, float](float),
+        )
         for span_id, charge in calls.items():
             if before := charged.pop(span_id, None):
                 self._add_pending(before[0], before[1], -before[2])
@@ -106,7 +112,7 @@ class Ledger:
                 after = charged[span_id] = charge.account, min(charge.end // _SLOT_NS, latest), charge.usd
                 self._add_pending(*after)
                 if after != before:
-                    accounts.add(charge.account)
+                    accounts[charge.account] += charge.usd
         if charged:
             self._provisional[trace_id] = charged
         return accounts

@@ -28,7 +28,7 @@ pytestmark = pytest.mark.xdist_group("three replicas")
 
 BUDGETS = [
     {"agent": "in turn", "usd_per_hour": 7},
-    {"agent": "at once", "usd_per_hour": 12},
+    {"agent": "at once", "usd_per_hour": 40},
     {"agent": "no sdk", "usd_per_day": 3},
     {"agent": "watched", "usd_per_hour": 1, "action": "alert"},
     {"agent": "visitor", "usd_per_trajectory": 3},
@@ -226,8 +226,8 @@ def test_agents_at_every_replica_overshoot_by_no_more_than_the_calls_in_flight(c
     for one, application in zip(cluster, applications, strict=True):
         connected(one, application)
     with ThreadPoolExecutor(3) as pool:
-        codes, calls = zip(*pool.map(lambda one: spend(one, model, "at once", 30), applications), strict=True)
-    assert set(codes) == {"usd_per_hour"} and 12 <= sum(calls) <= 14
+        codes, calls = zip(*pool.map(lambda one: spend(one, model, "at once", 60), applications), strict=True)
+    assert set(codes) == {"usd_per_hour"} and 40 <= sum(calls) <= 42
 
 
 def test_a_limit_per_trajectory_holds_where_another_replica_owns_the_run(cluster, launch, model):
