@@ -42,7 +42,7 @@ _SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 20_000, 6 * 2**20, 2_500
 _READ_SPANS, _READ_BYTES = 3_000, 2**20
 # When assembly is this far behind, senders wait a little for their answer.
 _BEHIND_BYTES, _LONGEST_PACING = 2 * 2**20, 0.5
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS, _GATHER_SHARED_SECONDS = 0.02, 0.1
 # Among replicas sooner, as far as that takes next to no time.
 _RELOAD_BASELINES_EVERY, _RELOAD_SHARED_BASELINES_EVERY = 600, 5
 
@@ -155,7 +155,7 @@ class Pipeline:
         """Each round asks the store, so a pause saves work, unless someone is waiting."""
         self._hurry.clear()
         if self._wanted <= self._position and self._save_wanted <= self._saved_position:
-            await wait_for(self._hurry, _GATHER_SECONDS)
+            await wait_for(self._hurry, _GATHER_SHARED_SECONDS if self._store.is_shared else _GATHER_SECONDS)
 
     async def assembled(self) -> None:
         """Returns once all that is in the journal now has been seen by assembly."""
