@@ -11,6 +11,7 @@ from outrider_store.database import Database, with_keys
 from outrider_store.outcome_arrivals import Remark
 from outrider_store.outcome_revisions import NO_TEXTS, Texts, remarks_about, texts_of
 from outrider_store.outcome_tables import outcomes, texts
+from outrider_store.searching import containing
 from outrider_store.tables import trajectories
 
 # Where a page ends: its last record's score and number.
@@ -53,7 +54,7 @@ class OutcomeQueries:
     def page(self, wanted: OutcomeFilter, after: Place | None, limit: int) -> list[Outcome]:
         """Newest first, or weakest first and the newest among equals."""
         columns = outcomes.c
-        query = select(outcomes, func.abs(columns.weakness).label("score")).where(*_conditions(wanted))
+        query = select(outcomes, func.abs(columns.weakness).label("score")).where(*_conditions(self._database, wanted))
         weakest = query.order_by(columns.weakness.desc(), columns.number.desc())
         newest = query.order_by(columns.number.desc())
         if after is None:
@@ -86,12 +87,12 @@ class OutcomeQueries:
             ]
         else:
             latest = select(outcomes.c.service).order_by(outcomes.c.start_ns.desc())
-            queries = [latest.where(*_conditions(OutcomeFilter(session_id=remark.session_id)))]
+            queries = [latest.where(*_conditions(self._database, OutcomeFilter(session_id=remark.session_id)))]
         with self._database.reading() as connection:
             return next(filter(None, (connection.scalar(query.limit(1)) for query in queries)), None)
 
 
-def _conditions(wanted: OutcomeFilter) -> Iterator[Any]:
+def _conditions(database: Database, wanted: OutcomeFilter) -> Iterator[Any]:
     columns = outcomes.c
     yield or_(~columns.due, columns.bytes > 0)  # a new record shows once its content has been read
     # These two are spelt as the partial indexes are.
@@ -117,5 +118,5 @@ def _conditions(wanted: OutcomeFilter) -> Iterator[Any]:
     if wanted.until_ns is not None:
         yield columns.start_ns <= wanted.until_ns
     if wanted.text:
-        found = or_(*(side.icontains(wanted.text, autoescape=True) for side in (texts.c.request, texts.c.response)))
+        found = or_(*containing(database, (texts.c.request, texts.c.response), wanted.text))
         yield select(texts.c.number).where(texts.c.number == columns.number, found).exists()

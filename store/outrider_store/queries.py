@@ -1,6 +1,6 @@
 """What the API reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from outrider_core.words import ACTIVE, Grade, Scope, Status
 from outrider_store import mail
 from outrider_store.database import Database, with_keys
 from outrider_store.packing import SUMMARY_COLUMNS, summary_from, unpack_spans
+from outrider_store.searching import containing
 from outrider_store.tables import IS_ACTIVE, segments, trajectories
 
 _SUMMARY = [trajectories.c[name] for name in SUMMARY_COLUMNS]
@@ -51,7 +52,7 @@ class Queries:
     def summaries(self, wanted: Filter) -> tuple[list[Summary], int | None]:
         """Newest first, and the `before` of the next page if there is one."""
         columns = trajectories.c
-        query = select(columns.number, *_SUMMARY).where(*_conditions(wanted))
+        query = select(columns.number, *_SUMMARY).where(*_conditions(self._database, wanted))
         if wanted.before is not None:
             query = query.where(columns.number < wanted.before)
         with self._database.reading() as connection:
@@ -77,9 +78,10 @@ class Queries:
                     for number, steps in inside.items()
                     if any(step.kind >= WRAPPER and text in step.name.lower() for step in steps)
                 ]
-            counting = select(columns.grade, func.count()).where(*_conditions(replace(wanted, grades=()), named))
+            of_any_grade = _conditions(self._database, replace(wanted, grades=()), named)
+            counting = select(columns.grade, func.count()).where(*of_any_grade)
             grades = {row[0]: row[1] for row in connection.execute(counting.group_by(columns.grade))}
-            query = select(columns.number, *_SUMMARY).where(*_conditions(wanted, named))
+            query = select(columns.number, *_SUMMARY).where(*_conditions(self._database, wanted, named))
             rows = connection.execute(query.order_by(*order).offset(offset).limit(wanted.limit)).all()
             steps = _steps_of(connection, [row[0] for row in rows])
         return [(summary_from(row[1:]), steps[row[0]]) for row in rows if steps[row[0]]], grades
@@ -111,6 +113,11 @@ class Queries:
         found = self.trajectory(trace_id)
         return found and (found[0], [step for segment in found[1] for step in segment.steps] + mailed)
 
+    def versions(self, trace_ids: Iterable[bytes]) -> dict[bytes, int]:
+        """Each save of a trajectory raises its version."""
+        with self._database.reading() as connection:
+            return dict(with_keys(connection, "SELECT id, version FROM trajectories WHERE id IN ({rows})", trace_ids))
+
     def trajectory(self, trace_id: bytes, after: int = 0, spans: bool = False) -> tuple[Summary, list[Segment]] | None:
         """The summary, and the segments that were saved after version `after`."""
         columns = trajectories.c
@@ -130,9 +137,8 @@ class Queries:
         return summary_from(row[2:]), found
 
 
-def _conditions(wanted: Filter, also_matching: Sequence[int] = ()) -> Iterator[Any]:
+def _conditions(database: Database, wanted: Filter, also_matching: Sequence[int] = ()) -> Iterator[Any]:
     columns = trajectories.c
-    yield ~columns.absorbed
     if wanted.statuses:
         yield columns.status.in_([str(status) for status in wanted.statuses])
         if all(status in ACTIVE for status in wanted.statuses):
@@ -152,12 +158,13 @@ def _conditions(wanted: Filter, also_matching: Sequence[int] = ()) -> Iterator[A
         yield columns.start_ns <= wanted.until_ns
     if wanted.text:
         texts = (columns.name, columns.agent_id, columns.user_id, columns.session_id)
-        matches = [column.icontains(wanted.text, autoescape=True) for column in texts]
+        matches = containing(database, texts, wanted.text)
         if ids := _ids_starting_with(wanted.text):
             matches.append(columns.id.between(*ids))
         if also_matching:
             matches.append(columns.number.in_(also_matching))
         yield or_(*matches)
+    yield ~columns.absorbed  # last, as it is in the row: a scan then decodes less
 
 
 def _steps_of(connection: Connection, numbers: Sequence[int]) -> dict[int, list[Step]]:

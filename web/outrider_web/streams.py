@@ -2,8 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -17,22 +15,16 @@ from outrider_core.events import PublicEvents
 from outrider_core.replay.record import Record
 from outrider_core.settings import CoreSettings
 from outrider_core.view import describe_summary
-from outrider_core.words import ACTIVE
-from outrider_store.database import StoreError
 from outrider_store.queries import Segment
-from outrider_store.store import TRAJECTORIES, Store
+from outrider_store.store import Store
 from outrider_web.common import Json, TraceId, needs
+from outrider_web.following import Encode, Following
 from outrider_web.trajectories import describe_stop, load
 
-# In case a wake-up from another replica is lost.
-_POLL_SECONDS = 1
-# A reader rests this many times as long as it worked, which leaves most of the processor to ingest.
-_REST = 3
 # A longer run is drawn first, and its prompts and results follow.
 _MOST_STEPS_AT_ONCE = 500
 _NO_SEGMENTS = 2**31 - 2
 Version = Annotated[int, Query(ge=0, lt=_NO_SEGMENTS)]
-Encode = Callable[[Summary, list[Segment]], bytes]
 
 
 class _Frames:
@@ -69,10 +61,11 @@ class _Frames:
 
 def routes(store: Store, settings: CoreSettings) -> APIRouter:
     router = APIRouter(prefix="/api/trajectories/{id}", dependencies=[needs(Role.VIEWER)])
+    following = Following(store)
 
     async def stream(trace_id: bytes, encode: Encode) -> Response:
         await asyncio.to_thread(load, store, trace_id, _NO_SEGMENTS)
-        return EventSourceResponse(_follow(store, trace_id, encode), sep="\n", send_timeout=60)
+        return EventSourceResponse(following.follow(trace_id, encode), sep="\n", send_timeout=60)
 
     @router.get("/events")
     async def stream_events(trace_id: TraceId, last_event_id: Annotated[int, Header(ge=0)] = 0) -> Response:
@@ -99,33 +92,3 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
 
 def _event(number: int, data: object) -> bytes:
     return b"id: %d\ndata: %b\n\n" % (number, msgspec.json.encode(data))
-
-
-async def _follow(store: Store, trace_id: bytes, encode: Encode) -> AsyncIterator[bytes]:
-    version = 0
-
-    def read() -> tuple[bytes, bool, float]:
-        nonlocal version
-        began = time.thread_time()
-        found = store.queries.trajectory(trace_id, version, spans=True)
-        if found is None:
-            return b"", False, 0
-        summary, segments = found
-        version = segments[-1].version if segments else version
-        return encode(summary, segments), summary.status in ACTIVE, time.thread_time() - began
-
-    # Watching begins before the first read, so nothing falls between history and live.
-    with store.watch(TRAJECTORIES) as changed:
-        while True:
-            changed.clear()
-            try:
-                news, goes_on, worked = await asyncio.to_thread(read)
-            except StoreError:
-                return  # the reader dials again with its last id, and is told what is wrong
-            if news:
-                yield news
-            if not goes_on:
-                return
-            await asyncio.sleep(min(worked * _REST, 2))
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _POLL_SECONDS)
