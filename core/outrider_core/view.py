@@ -1,6 +1,7 @@
 """A stored trajectory as people read it: transactions, each with its steps."""
 
-from datetime import UTC, datetime
+import time
+from functools import lru_cache
 from typing import Any
 
 from outrider_core.assembly.ancestry import TOP, Ancestry
@@ -16,8 +17,12 @@ Json = dict[str, Any]
 
 
 def timestamp(nanoseconds: int) -> str:
-    moment = datetime.fromtimestamp(nanoseconds // 10**9, UTC).replace(microsecond=nanoseconds // 1000 % 10**6)
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return f"{_to_the_second(nanoseconds // 10**9)}.{nanoseconds // 1000 % 10**6:06}Z"
+
+
+@lru_cache(256)
+def _to_the_second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def status_of(step: Step) -> str:
