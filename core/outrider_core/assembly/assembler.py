@@ -22,6 +22,7 @@ from outrider_core.assembly.sealed import Cohort, Sealed, can_be_sealed
 from outrider_core.assembly.shelf import Shelf
 from outrider_core.assembly.strays import Strays
 from outrider_core.assembly.summary import Activity, SessionKey, Summary
+from outrider_core.assembly.vouched import Vouched
 from outrider_core.faults import OnFault, reraise
 from outrider_core.settings import CoreSettings
 from outrider_core.step import NODE, WAIT, Kind, Step, pack_steps
@@ -44,7 +45,7 @@ class Assembler:
         # Among replicas, a trace without agent work here may be a trajectory elsewhere.
         self.has_peers = False
         self._doubtful: dict[bytes, list[Step]] = {}
-        self._vouched = vouched
+        self._vouched = Vouched(vouched)
         self._strays = Strays()
         self._lone_calls = LoneCalls()
         self._interrupts = Interrupts()
@@ -104,7 +105,7 @@ class Assembler:
                     self._resume(self._interrupts.follow_nodes(steps))
                 elif run.add(self._strays.take(trace_id) + steps, now):
                     self._announce(run)
-                    if twins or trace_id in self._vouched or not self._seal(run, now):
+                    if twins or trace_id in self._vouched.traces or not self._seal(run, now):
                         self._keep_open(run)
                 elif trace_id in self.runs:  # only a resend
                     self._shelf.put(run)
@@ -237,6 +238,7 @@ class Assembler:
 
     def settle(self, now: float, most: int = 10**9) -> Iterator[None]:
         """Sums up every trajectory that changed, and counts and ends up to `most` of those that are due."""
+        yield from self._vouched.review(now, self.recheck)
         changed, self._changed = self._changed, {}
         while self._timers and self._timers[0][0] <= now and len(changed) < most:
             _, trace_id = heappop(self._timers)
@@ -265,7 +267,7 @@ class Assembler:
         marks, changes = run.marks, self._changes
         status = marks.status
         if was_due := run.due <= now:
-            run.settle(now, run.id in self._vouched, self.settings, changes.settled[0])
+            run.settle(now, self._vouched.rely_on(run.id), self.settings, changes.settled[0])
         if run.unsaved or marks.status is not status or marks.absorbed:
             summary = self._update(run)
             if marks.status not in ACTIVE and not marks.absorbed:

@@ -139,7 +139,7 @@ class Run:
         marks, ticket = self.marks, settled.take_ticket(self.id, self.trajectory.user)
         self.due = self._count(now, settings, settled, ticket) if marks.uncounted else inf
         if marks.status in ACTIVE:
-            ends_at = now + QUIET if vouched else marks.heard + self._patience(now)
+            ends_at = inf if vouched else marks.heard + self._patience(now)
             if now < ends_at:
                 self.due = min(self.due, ends_at)
             else:
