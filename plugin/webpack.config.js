@@ -22,10 +22,13 @@ function manifest(source) {
 
 function appManifest(source) {
   const app = manifest(source);
-  for (const file of readdirSync(DASHBOARDS)) {
+  const dashboards = readdirSync(DASHBOARDS).map((file) => {
     const { title, uid } = JSON.parse(readFileSync(resolve(DASHBOARDS, file), 'utf8'));
-    app.includes.push({ type: 'dashboard', name: title, uid, path: `dashboards/${file}`, role: 'Viewer' });
-  }
+    const name = `${title.replace('Outrider / ', '')} dashboard`;
+    return { type: 'dashboard', name, uid, path: `dashboards/${file}`, role: 'Viewer', addToNav: true };
+  });
+  // The menu has this order.
+  app.includes.splice(app.includes.findIndex(({ name }) => name === 'Configuration'), 0, ...dashboards);
   return app;
 }
 

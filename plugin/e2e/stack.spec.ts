@@ -50,7 +50,7 @@ test('a trace links to its trajectory @editor', async ({ page, gotoAppPage }) =>
 
 test('a Viewer cannot stop a run @viewer', async ({ page }) => {
   await withARun(page, async (id) => {
-    expect((await page.request.post(`${API}/trajectories/${id}/stop`, { data: { key } })).status()).toBe(403);
+    expect((await page.request.post(`${API}/stop?id=${id}`, { data: { key } })).status()).toBe(403);
   });
 });
 

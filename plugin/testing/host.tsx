@@ -14,6 +14,9 @@ const TEMPO = { uid: 'tempo', name: 'Tempo', type: 'tempo', meta: { info: { logo
 /** For the tests: what the plugin registered, and the keys that reached Grafana's shortcuts. */
 const seen = { react: React.version, app: {} as any, panel: {} as any, keys: [] as string[], setTheme: (_: string) => {} };
 
+/** Grafana asks once, and keeps the answer until it is loaded anew. */
+let wasEnabled = false;
+
 async function request(method: string, url: string, body?: object) {
   const reply = await fetch(config.appSubUrl + url, { method, body: JSON.stringify(body) });
   const answer = await reply.json();
@@ -46,7 +49,7 @@ function Dashboard() {
 
 function page(path: string): ReactNode {
   if (path.startsWith(`/a/${ID}`)) {
-    return <seen.app.root />;
+    return wasEnabled ? <seen.app.root /> : <p>Application Not Enabled</p>;
   }
   if (path === `/plugins/${ID}`) {
     return <div style={{ padding: 32 }}>{React.createElement(seen.app.configPages[0].body)}</div>;
@@ -76,6 +79,14 @@ async function start() {
   runtime.setBackendSrv({ get: (url: string) => request('GET', url), post: (url: string, body: object) => request('POST', url, body) } as any);
   runtime.setDataSourceSrv({ getList: () => [TEMPO], getInstanceSettings: (uid: string) => (uid === 'tempo' ? TEMPO : undefined) } as any);
   document.addEventListener('keydown', ({ key }) => seen.keys.push(key));
+  // Grafana follows a link without a target by itself.
+  document.addEventListener('click', (event) => {
+    const href = (event.target as Element).closest('a:not([target])')?.getAttribute('href');
+    if (href && !event.defaultPrevented) {
+      event.preventDefault();
+      locationService.push(href.replace(config.appSubUrl, ''));
+    }
+  });
 
   // Only what Grafana 11.0 provides too: the plugin fails to load if it asks for more.
   const shared = { react: React, '@grafana/data': data, '@grafana/runtime': runtime, '@grafana/ui': ui };
@@ -85,6 +96,7 @@ async function start() {
   }
   const load = async (path: string) => (await System.import(`${config.appSubUrl}/public/plugins/${ID}/${path}`)).plugin;
   [seen.app, seen.panel] = await Promise.all([load('module.js'), load('panel/module.js')]);
+  wasEnabled = (await request('GET', `/api/plugins/${ID}/settings`)).enabled;
   Object.assign(window, { seen, data, runtime });
   createRoot(document.getElementById('reactRoot')!).render(
     <React.StrictMode>

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from tests.control.operating import order
 from tests.pages.browser import button, node, open_step, shows
 from tests.support import corpus
 from tests.support.programs import eventually
@@ -117,6 +118,35 @@ def test_markup_stays_text(page, visit, shared_sidecar):
     assert f"'{MARKUP[:5]}" in shared_sidecar.get("/api/trajectories", session_id=MARKUP, format="csv").text
 
 
+def test_long_and_reversed_names_leave_the_pages_in_shape(page, visit, sidecar):
+    name = "a\u202eb" + "W" * 200
+    root, scope = agent(), {"resource": {"deployment.environment.name": name}}
+    path = store(sidecar, agent(name, root, {"user.id": name, "session.id": name}), chat(root), **scope)
+    store(sidecar, agent())
+    order(sidecar, "holds", agent=name, reason=name)
+    last_parts = {
+        "trajectories": ".lead button",
+        "history": "tbody td:last-child",
+        "holds": "td button",
+        path: ".card",
+    }
+    for place, last in last_parts.items():
+        page.set_viewport_size({"width": 1366, "height": 800})
+        visit(place, sidecar=sidecar)
+        shows(page.locator("main"), "a<U+202E>bW", "Scope")
+        expect(page.locator(last).first).to_be_in_viewport(ratio=0.99)
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.locator("main").evaluate("(main) => main.scrollWidth - main.clientWidth") == 0, place
+
+
+def test_a_failed_run_says_why_at_the_top(page, visit, shared_sidecar):
+    root = agent(error="out of stock")
+    visit(store(shared_sidecar, root, tool(root, error="a step's trouble")))
+    expect(page.locator(".run > .notice")).to_have_text("out of stock")
+    page.get_by_label("Replay cursor").press("Home")
+    expect(page.locator(".run > .notice")).to_have_count(0)
+
+
 def test_a_stop_link_is_idle_for_a_viewer_and_names_who_cannot_be_reached(page, visit, shared_sidecar):
     path = unfinished(shared_sidecar, "unreachable", 1, service="no-sdk-here")
     visit(f"{path}/stop", "viewer")
@@ -175,7 +205,8 @@ def test_every_case_of_the_corpus_draws(page, visit, sidecar):
         visit(f"trajectories/{listed['id']}", sidecar=sidecar)
         shows(page.locator(".card").first, "step")
         figures = page.locator(".run > .facts dd").all_inner_texts()[1:3]
-        assert figures == [str(listed["llm_calls"]), f"{listed['input_tokens'] + listed['output_tokens']:,}"], case.name
+        tokens = listed["input_tokens"] + listed["output_tokens"]
+        assert figures == [str(listed["llm_calls"]), f"{tokens:,}" if tokens else "?"], case.name
         assert not {"undefined", "NaN", "[object"} & set(page.locator("main").inner_text().split()), case.name
 
 

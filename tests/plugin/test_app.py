@@ -226,7 +226,7 @@ def test_an_admin_is_led_from_no_settings_to_a_working_connection(page, visit, g
 
     viewer, operator = grafana.secure_json_data.values()
     grafana.enabled, grafana.json_data, grafana.secure_json_data = False, {}, {}
-    visit("trajectories", "admin")
+    visit(dashboard(), "admin")
     page.get_by_role("link", name="Open the configuration").click()
     save("Nothing was saved", "must look like http://outrider:4380", url="outrider:4380")
     save("The viewer token is required", url=f"http://{shared_sidecar.http}")
@@ -238,7 +238,7 @@ def test_an_admin_is_led_from_no_settings_to_a_working_connection(page, visit, g
     save("field holds the viewer token", operatorToken=viewer)
     save("accepts both tokens", operatorToken=operator)
     assert operator not in page.content() + json.dumps(grafana.json_data)
-    go(page, f"/a/{ID}")
+    page.get_by_role("link", name="Open Outrider").click()
     expect(page.locator(".tiles")).to_be_visible()
 
 
@@ -272,9 +272,10 @@ def test_an_order_with_a_wrong_or_no_operator_token_says_so(page, visit, grafana
         page.get_by_label("Name or id").fill("anyone")
         button(page, "Hold").press("Enter")
         shows(page.locator(".notices"), words, "Configuration page")
+        expect(page.get_by_label("Name or id")).to_have_value("anyone")
 
 
 def test_a_session_that_grafana_wants_renewed_is_renewed(page, visit, grafana):
     grafana.session_needs_renewal = True
-    visit("trajectories")
+    visit("")
     expect(page.locator(".tiles")).to_be_visible()

@@ -27,6 +27,9 @@ def test_a_route_has_a_role_that_fits_its_token(route):
     is_for_viewers = route["reqRole"] == "Viewer"
     assert token == ("viewerToken" if is_for_viewers else "operatorToken")
     assert not (is_for_viewers and route["method"] == "POST")
+    # A wildcard passes `..` on, and a caller's own `Connection` header can strip the one that names the caller.
+    assert is_for_viewers or "*" not in route["path"]
+    assert route["method"] == "GET" or "Connection" in [header["name"] for header in route["headers"]]
 
 
 def test_grafanas_menu_has_every_page():
@@ -44,7 +47,9 @@ def test_the_zip_holds_the_app_its_panel_and_every_dashboard(built):
         assert re.fullmatch(r"\d+\.\d+\.\d+ \d{4}-\d\d-\d\d", f"{info['version']} {info['updated']}")
         assert files[folder + info["logos"]["small"]].startswith("<svg")
         assert "define([" in files[f"{folder}module.js"][:100]
-    included = [one["path"] for one in json.loads(files["plugin.json"])["includes"] if one["type"] == "dashboard"]
+    dashboards = [one for one in json.loads(files["plugin.json"])["includes"] if one["type"] == "dashboard"]
+    assert all(one["addToNav"] and one["uid"] == json.loads(files[one["path"]])["uid"] for one in dashboards)
+    included = [one["path"] for one in dashboards]
     assert sorted(included) == sorted(name for name in dashboard_files(Site()) if name.endswith(".json"))
     assert len({json.loads(files[name])["revision"] for name in included}) == len(included)
     assert all(f'"/a/{ID}/trajectories"' in files[name] and "127.0.0.1" not in files[name] for name in included)

@@ -7,8 +7,7 @@ import pytest
 from tests.control.operating import Hanging
 
 pytestmark = pytest.mark.xdist_group("plugin")
-RUN = "api/trajectories/" + "a" * 32
-ORDERS = [f"{RUN}/stop", f"{RUN}/resume", "api/holds", "api/holds/lift"]
+ORDERS = [f"api/stop?id={'a' * 32}", f"api/resume?id={'a' * 32}", "api/holds", "api/holds/lift"]
 ODD = [
     *("", "api", "api/", "api/session", "api/alerts", "api/agents/stop", "api/holds/", "api/%68olds", "api//holds"),
     *("api/holds%2Flift", "api/../operator/session", "api/%2e%2e/sign-in", "api/trajectories/..%2Falerts"),
@@ -37,31 +36,38 @@ def test_a_user_without_a_role_reads_nothing(grafana):
         "api/outcomes/erase",
         "sign-in",
         "api/trajectories/..%2Falerts",
-        "api/trajectories/../alerts",
+        "api/trajectories/../outcomes/erase",
+        "api/stop/../outcomes/erase",
+        "api/holds/%2e%2e/outcomes/erase",
     ],
 )
 def test_an_editor_gives_only_the_pages_orders(grafana, path):
-    assert grafana.ask("édith", "POST", path, alerts=[])[0] in (404, 405)
+    # Nothing is forwarded, since a proxy on the way might resolve the dots.
+    assert (grafana.ask("édith", "POST", path, alerts=[])[0], grafana.forwarded) == (404, [])
 
 
 @pytest.mark.parametrize(
-    ("headers", "who"),
+    "headers",
     [
-        ({}, "édith via Grafana"),
-        (
-            {"x-outrider-user": "boss", "x-grafana-user": "boss", "x-grafana-context": '{"Login": "boss"}'},
-            "édith via Grafana",
-        ),
-        ({"x-outrider-user": "boss", "connection": "x-grafana-context"}, "someone via Grafana"),
+        {},
+        {"x-outrider-user": "boss", "x-grafana-user": "boss", "x-grafana-context": '{"Login": "boss"}'},
+        {"connection": "x-grafana-context, x-outrider-user"},
     ],
 )
-def test_an_editor_cannot_sign_with_another_name(grafana, headers, who):
+def test_an_editor_signs_with_her_own_name(grafana, headers):
     assert grafana.ask("édith", "POST", "api/holds", headers, user="signed")[0] == 200
-    assert grafana.ask("vera", "GET", "api/audit")[1]["entries"][0]["who"] == f"{who} at 127.0.0.1"
+    assert grafana.ask("vera", "GET", "api/audit")[1]["entries"][0]["who"] == "édith via Grafana at 127.0.0.1"
+
+
+def test_a_refused_order_is_audited_under_its_trajectory(grafana):
+    grafana.secure_json_data["operatorToken"] = "wrong"
+    assert grafana.ask("édith", "POST", ORDERS[0])[0] == 401
+    [entry] = grafana.ask("vera", "GET", "api/audit?limit=1")[1]["entries"]
+    assert (entry["action"], entry["target"], entry["result"]) == ("stop", "a" * 32, "denied")
 
 
 def test_the_right_key_does_not_help_a_viewer(grafana, shared_sidecar, launch, model):
     run = Hanging.start(launch(shared_sidecar), model).listed(shared_sidecar)
-    asked = grafana.ask("vera", "POST", f"api/trajectories/{run.id.hex()}/stop", key=shared_sidecar.secret("stop_key"))
+    asked = grafana.ask("vera", "POST", f"api/stop?id={run.id.hex()}", key=shared_sidecar.secret("stop_key"))
     assert asked[0] == 403
     run.assert_finishes()

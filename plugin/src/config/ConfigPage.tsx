@@ -1,8 +1,9 @@
 import { DataSourcePicker } from '@grafana/runtime';
-import { Alert, Button, Field, Input, SecretInput, Stack } from '@grafana/ui';
+import { Alert, Button, Field, Input, LinkButton, SecretInput, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
 
 import { WithSettings } from '../Configured';
+import { navigation } from '../place';
 import { addressFault, loadSettings, messageOf, saveSettings, type Settings, type TokenName } from '../settings';
 import { check, type Verdict } from './check';
 
@@ -75,11 +76,17 @@ function Form({ initial }: { initial: Settings }) {
         />
       </Field>
       <Stack direction="column" gap={2}>
-        <div>
+        <Stack>
           <Button type="submit" disabled={busy}>
             Save and test
           </Button>
-        </div>
+          {verdict && verdict.severity !== 'error' && (
+            // Grafana takes the app for disabled until it is loaded anew, which a link with a target does.
+            <LinkButton variant="secondary" href={navigation.href('trajectories')} target="_self">
+              Open Outrider
+            </LinkButton>
+          )}
+        </Stack>
         {verdict && (
           <Alert severity={verdict.severity} title={verdict.title}>
             {verdict.text}

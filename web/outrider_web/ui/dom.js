@@ -2,6 +2,8 @@
 /** @import { Child, Props, VNode } from "./types.js" */
 
 const SVG = "http://www.w3.org/2000/svg";
+// These draw letters in reverse, so that one name passes for another. They are spelt out instead.
+const OVERRIDES = /[\u202d\u202e]/g;
 /** @type {WeakMap<Node, VNode>} */
 const drawn = new WeakMap();
 
@@ -15,6 +17,7 @@ export function h(tag, props, ...children) {
 /** An absent child keeps its place as empty text, so that its neighbours keep their elements. @type {(child: Child) => (VNode | string)[]} */
 function flatten(child) {
   if (Array.isArray(child)) return child.flatMap(flatten);
+  if (typeof child === "string") return [child.replace(OVERRIDES, (mark) => `<U+${mark.charCodeAt(0).toString(16).toUpperCase()}>`)];
   return [typeof child === "number" ? String(child) : child || ""];
 }
 

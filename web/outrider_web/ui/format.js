@@ -18,6 +18,9 @@ export const spent = (cost, unpriced) => (unpriced ? (cost ? `${dollars(cost)} +
 /** @type {(number: number | null | undefined) => string} */
 export const count = (number) => (number == null ? "?" : WHOLE.format(number));
 
+/** Model calls without any tokens did not report them. @type {(number: number, calls: number) => string} */
+export const tokens = (number, calls) => count(calls && !number ? null : number);
+
 /** @type {(number: number, one: string, many?: string) => string} */
 export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 

@@ -1,6 +1,7 @@
 // Scopes as the address and the API spell them, and their picker.
 /** @import { Child, Context, Scope } from "./types.js" */
 import { h } from "./dom.js";
+import { named } from "./widgets.js";
 
 /** @type {(scope: Scope) => string} */
 export const scopeKey = ({ environment, tenant }) => [environment, tenant].map(encodeURIComponent).join("/");
@@ -26,11 +27,11 @@ export function scopePicker(context, known) {
   const options = [...new Set([...known.map(scopeKey), ...chosen])].map((key) => {
     const checked = chosen.includes(key);
     const onchange = () => choose(checked ? chosen.filter((one) => one !== key) : [...chosen, key]);
-    return h("label.bar", null, h("input", { type: "checkbox", checked, onchange }), scopeName(scopeOf(key)));
+    return h("label.bar", null, h("input", { type: "checkbox", checked, onchange }), named(scopeName(scopeOf(key))));
   });
   return (known.length > 1 || chosen.length > 0) &&
     h("details.picker", { drawn: (/** @type {HTMLElement} */ element) => element.addEventListener("focusout", closeOnLeaving) },
-      h("summary.button", null, `Scopes: ${chosen.length === 1 ? scopeName(scopeOf(chosen[0])) : chosen.length || "all"}`),
+      h("summary.button", null, named(`Scopes: ${chosen.length === 1 ? scopeName(scopeOf(chosen[0])) : chosen.length || "all"}`)),
       h("div.panel.stack", { tabindex: -1 }, options));
 }
 

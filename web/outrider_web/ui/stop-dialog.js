@@ -29,7 +29,7 @@ export function stopDialog(context, target, closed) {
     busy = true;
     context.redraw();
     const answer = await context.host.api
-      .post(`trajectories/${target.id}/stop`, { key, reason })
+      .post(`stop?id=${target.id}`, { key, reason })
       .catch((error) => ({ result: "error", detail: context.explain(error) }));
     const [tone, text] = RESULTS[answer.result] ?? RESULTS.error;
     context.notify(tone, withApps(text, answer));

@@ -1,5 +1,6 @@
 /** @import { Child, Context, Host, Props, StopTarget, Trajectory, VNode } from "./types.js" */
 import { h } from "./dom.js";
+import { date } from "./format.js";
 
 /** @type {Record<string, string>} */
 const ICONS = {
@@ -46,6 +47,9 @@ export function linkTo(host, place, props, ...children) {
 /** @type {(word: string, text?: string) => VNode} */
 export const badge = (word, text = word) => h("span.badge", { "data-tone": word }, text);
 
+/** A name from a trace. However long it is, and whichever way it reads, it leaves its neighbours in place. @type {(text: string | null) => Child} */
+export const named = (text) => text && h("bdi.named", { title: text }, text);
+
 /** @type {(trajectory: Trajectory) => Child} */
 export const anomalies = ({ anomalies, status }) =>
   anomalies.filter((word) => word !== status).map((word) => badge("anomaly", word.replace("_", " ")));
@@ -67,6 +71,9 @@ export const figure = (value) => h("td.figure", null, value);
 
 /** @type {(value: Child) => VNode} */
 export const cell = (value) => h("td", null, value || "–");
+
+/** @type {(time: string) => VNode} */
+export const dateCell = (time) => h("td.date", null, date(time));
 
 /** A heading that begins with `#` is that of a column of figures. @type {(headings: string[], ...bodies: Child[]) => VNode} */
 export function table(headings, ...bodies) {
@@ -97,7 +104,7 @@ export const stopButton = (context, target) =>
   operatorButton(context, { class: "danger", "aria-label": `Stop run ${target.name}`, onclick: () => context.askToStop(target) }, icon("stop"), "Stop run");
 
 /** @type {(context: Pick<Context, "link">, session: string | null) => Child} */
-export const sessionLink = (context, session) => session && context.link("history", { session_id: session }, {}, session);
+export const sessionLink = (context, session) => session && context.link("history", { session_id: session }, {}, named(session));
 
 /** @type {(handle: (fields: Record<string, string>, form: HTMLFormElement) => void) => (event: SubmitEvent) => void} */
 export const onSubmit = (handle) => (event) => {

@@ -1,7 +1,7 @@
 /** @import { ActiveTrajectory, Child, Context, Page } from "../types.js" */
 import { h } from "../dom.js";
 import { count, dollars, duration, plural, spent } from "../format.js";
-import { anomalies, badge, cell, empty, figure, icon, panel, searchBox, sessionLink, stopButton, table } from "../widgets.js";
+import { anomalies, badge, cell, empty, figure, icon, named, panel, searchBox, sessionLink, stopButton, table } from "../widgets.js";
 import { historyTable } from "./history.js";
 import { csvButton, filterOf, followRow, listPage, pager } from "./list-page.js";
 
@@ -54,9 +54,9 @@ function group(context, row, reload) {
   return h("tbody.group", { key: row.id },
     h("tr.lead", { onclick: followRow },
       h("th", { scope: "rowgroup" },
-        h("div.bar", null, context.link(path, {}, {}, row.name), badge(row.grade), row.status === "waiting" && badge("waiting"), anomalies(row)),
+        h("div.bar", null, context.link(path, {}, {}, named(row.name)), badge(row.grade), row.status === "waiting" && badge("waiting"), anomalies(row)),
         h("small", null, h("code", { title: row.id }, row.id.slice(0, 12)), " · ", row.running ? plural(row.running, "transaction") : "ending")),
-      cell([h("div", null, row.user_id ?? "–"), h("small", null, sessionLink(context, row.session_id))]),
+      cell([h("div", null, named(row.user_id) || "–"), h("small", null, sessionLink(context, row.session_id))]),
       figure(count(row.steps)), figure(""), figure(count(row.llm_calls)), figure(duration(row.elapsed_seconds)),
       figure(spent(row.cost_usd, row.unpriced_calls)), figure(dollars(Number(row.usd_per_minute.toPrecision(2)))),
       cell(budget && h("span.budget", { title: `${Number(budget.used.toPrecision(6))} of ${budget.allowed} (${budget.limit})` },
@@ -64,7 +64,7 @@ function group(context, row, reload) {
       figure(stopButton(context, { id: row.id, name: row.name, targets: row.running, ended: false, closed: reload }))),
     row.transactions.map((one) =>
       h("tr.member", { onclick: followRow },
-        h("td", { colspan: 2 }, context.link(path, { card: one.id }, {}, icon(one.kind), one.name), h("small", null, ` ${one.kind}`)),
+        h("td", { colspan: 2 }, context.link(path, { card: one.id }, {}, icon(one.kind), named(one.name)), h("small", null, ` ${one.kind}`)),
         figure(count(one.steps)), figure(one.agents || "–"), figure(count(one.llm_calls)), figure(duration(one.elapsed_seconds)),
         figure(dollars(one.cost_usd)), h("td", { colspan: 3 }))));
 }

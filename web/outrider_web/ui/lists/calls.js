@@ -1,7 +1,7 @@
 /** @import { Call, Child, Context, Page } from "../types.js" */
 import { h } from "../dom.js";
 import { duration, plural } from "../format.js";
-import { badge, cell, empty, figure, panel, searchBox, sessionLink, table } from "../widgets.js";
+import { badge, cell, empty, figure, named, panel, searchBox, sessionLink, table } from "../widgets.js";
 import { filterOf, followRow, listPage } from "./list-page.js";
 
 /** @type {(context: Context) => Page} */
@@ -17,8 +17,8 @@ export const callsPage = (context) =>
 export function callsTable(context, calls) {
   const row = (/** @type {Call} */ { trajectory, ...call }) =>
     h("tr", { onclick: followRow },
-      cell(context.link(`trajectories/${trajectory.id}`, { step: call.id }, {}, call.model)),
-      cell(call.agent_id), cell(trajectory.name), cell(badge(trajectory.grade)), cell(trajectory.user_id),
+      cell(context.link(`trajectories/${trajectory.id}`, { step: call.id }, {}, named(call.model))),
+      cell(named(call.agent_id)), cell(named(trajectory.name)), cell(badge(trajectory.grade)), cell(named(trajectory.user_id)),
       cell(sessionLink(context, trajectory.session_id)), figure(duration(call.elapsed_seconds)));
   return calls.length
     ? table(["Model", "Agent", "Trajectory", "Grade", "User", "Session", "#Elapsed"], h("tbody", null, calls.map(row)))

@@ -1,7 +1,7 @@
 /** @import { Child, Context, Page, Trajectory } from "../types.js" */
 import { h } from "../dom.js";
-import { count, date, duration, plural, spent } from "../format.js";
-import { anomalies, badge, cell, empty, figure, panel, searchBox, select, sessionLink, table } from "../widgets.js";
+import { count, duration, plural, spent, tokens } from "../format.js";
+import { anomalies, badge, cell, dateCell, empty, figure, named, panel, searchBox, select, sessionLink, table } from "../widgets.js";
 import { csvButton, filterOf, followRow, listPage, pager } from "./list-page.js";
 
 const HEADINGS = ["Trajectory", "Status", "Grade", "User", "Session", "Started", "#Time", "#Calls", "#Tokens", "#Cost"];
@@ -49,6 +49,6 @@ export function historyPage(context) {
 export const historyTable = (context, rows) =>
   table(HEADINGS, h("tbody", null, rows.map((row) =>
     h("tr", { onclick: followRow },
-      cell(context.link(`trajectories/${row.id}`, {}, {}, row.name)), cell([badge(row.status), anomalies(row)]), cell(badge(row.grade)),
-      cell(row.user_id), cell(sessionLink(context, row.session_id)), cell(date(row.started_at)), figure(duration(row.duration_seconds)),
-      figure(count(row.llm_calls)), figure(count(row.input_tokens + row.output_tokens)), figure(spent(row.cost_usd, row.unpriced_calls))))));
+      cell(context.link(`trajectories/${row.id}`, {}, {}, named(row.name))), cell([badge(row.status), anomalies(row)]), cell(badge(row.grade)),
+      cell(named(row.user_id)), cell(sessionLink(context, row.session_id)), dateCell(row.started_at), figure(duration(row.duration_seconds)),
+      figure(count(row.llm_calls)), figure(tokens(row.input_tokens + row.output_tokens, row.llm_calls)), figure(spent(row.cost_usd, row.unpriced_calls))))));

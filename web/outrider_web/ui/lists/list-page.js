@@ -40,8 +40,8 @@ export function listPage(context, list) {
     view: () =>
       h("div.list", null,
         h("div.bar", null,
-          h("h1", null, list.title()),
-          h("span.muted.grow", null, loadedAt > 0 && `${clock.playing ? "Updated" : "Frozen at"} ${date(loadedAt)}`),
+          h("h1.clip", null, list.title()),
+          h("span.muted.loaded", null, loadedAt > 0 && `${clock.playing ? "Updated" : "Frozen at"} ${date(loadedAt)}`),
           scopePicker(context, scopes), list.showsPast?.() && context.host.time?.picker, clock.view()),
         list.tools && h("div.bar", null, list.tools()),
         problem(error),

@@ -1,8 +1,8 @@
 // The flow chart, the graphs and the subtotals.
 /** @import { Card, Child, Graph, Scene } from "../types.js" */
 import { h } from "../dom.js";
-import { count, duration, plural, spent } from "../format.js";
-import { badge, cell, empty, figure, icon, panel, table } from "../widgets.js";
+import { count, duration, plural, spent, tokens } from "../format.js";
+import { badge, cell, empty, figure, icon, named, panel, table } from "../widgets.js";
 import { HEIGHT, TILE_HEIGHT, WIDTH, layOutFlow } from "./flow-layout.js";
 import { graphKey } from "./replay.js";
 
@@ -34,14 +34,14 @@ function transaction(scene, { item, status, start, end, totals, inside }, x, y) 
     h("strong.clip", null, item.name),
     h("small.clip", null, plural(totals.steps, "step"), item.kind !== "missing" && ` · ${duration(((end ?? scene.now) - start) / 1000)}`),
     h("small.clip", null, totals.calls > 0 ? spent(totals.cost, totals.unpriced) : delegates > 0 && `delegates to ${count(delegates)}`,
-      totals.failed > 0 && h("span.trouble", null, ` ${totals.failed} failed`)));
+      totals.failed > 0 && [totals.calls + delegates > 0 && " · ", h("span.trouble", null, `${totals.failed} failed`)]));
 }
 
 /** @type {(scene: Scene) => Child} */
 export const graphs = (scene) =>
   scene.recording.graphs.length > 0 &&
   panel("Graph", h("div.scroller.graphs", { tabindex: 0 }, scene.recording.graphs.map((graph) =>
-    h("figure", null, h("figcaption", null, graph.title), drawGraph(scene, graph)))));
+    h("figure", null, h("figcaption.clip", { title: graph.title }, h("bdi", null, graph.title)), drawGraph(scene, graph)))));
 
 /** @type {(scene: Scene, graph: Graph) => Child} */
 function drawGraph({ moment, recording, stepId, select }, graph) {
@@ -83,4 +83,4 @@ function curve(points, nodeWidth) {
 export const subtotals = ({ moment }) =>
   moment.agents.size > 0 &&
   panel("Per agent", table(["Agent", "#Steps", "#Calls", "#Tokens", "#Cost"], h("tbody", null, [...moment.agents].slice(0, 200).map(([agent, totals]) =>
-    h("tr", null, cell(agent), [totals.steps, totals.calls, totals.tokens].map(count).map(figure), figure(spent(totals.cost, totals.unpriced)))))));
+    h("tr", null, cell(named(agent)), [count(totals.steps), count(totals.calls), tokens(totals.tokens, totals.calls), spent(totals.cost, totals.unpriced)].map(figure))))));

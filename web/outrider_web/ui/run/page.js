@@ -6,7 +6,7 @@ import { anomalies, badge, empty, problem, stopButton } from "../widgets.js";
 import { flowChart, graphs, subtotals } from "./charts.js";
 import { detailPane } from "./detail.js";
 import { Feed } from "./feed.js";
-import { facts, handOver, statusAt } from "./header.js";
+import { facts, failure, handOver, statusAt } from "./header.js";
 import { Player } from "./player.js";
 import { itemOf, momentAt } from "./replay.js";
 
@@ -83,7 +83,7 @@ export function runPage(context, id, asksToStop) {
     const { stop } = trajectory;
     return h("div.run", null,
       h("div.bar", null,
-        h("h1.clip", null, trajectory.name),
+        h("h1.clip", { title: trajectory.name }, trajectory.name),
         h("div.bar.grow.state", null, isNow
           ? [badge(trajectory.status), badge(trajectory.grade), anomalies(trajectory)]
           : [badge(statusAt(scene.moment)), badge("replay", feed.isActive ? "replay: the run itself goes on" : "replay")]),
@@ -92,6 +92,7 @@ export function runPage(context, id, asksToStop) {
       facts(context, trajectory, scene),
       problem(feed.error),
       isNow && stop && h("p.notice", { "data-tone": "stopped" }, `Stop ordered by ${stop.by}: ${stop.reason}`),
+      isNow && trajectory.status === "failed" && failure(scene.moment),
       player.view(scene.moment, feed.isActive),
       h("div.panes", null,
         h("div.charts", null, isNow && trajectory.status === "waiting" && handOver(context, trajectory, scene), flowChart(scene), graphs(scene), subtotals(scene)),
