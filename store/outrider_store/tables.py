@@ -18,6 +18,7 @@ from sqlalchemy import (
 metadata = MetaData()
 
 IS_ACTIVE: TextClause = text("status IN ('running', 'waiting')")
+IS_CUT_SHORT: TextClause = text("status IN ('failed', 'stopped', 'abandoned')")
 
 trajectories = Table(
     "trajectories",
@@ -56,6 +57,7 @@ trajectories = Table(
     Column("marks", LargeBinary),
     Index("trajectories_id", "id", unique=True),
     Index("trajectories_active", "number", sqlite_where=IS_ACTIVE, postgresql_where=IS_ACTIVE),
+    Index("trajectories_cut_short", "number", sqlite_where=IS_CUT_SHORT, postgresql_where=IS_CUT_SHORT),
     sqlite_autoincrement=True,
 )
 

@@ -21,6 +21,8 @@ ABANDON_AFTER = 600
 LONGEST_INTERRUPT = 86_400
 # A trajectory of more spans is neither packed nor sealed: undoing that for each new span would cost too much.
 SHORT = 200
+# Each count walks all that waits, so after walking many it rests. That leaves totals within 10 s of their span.
+_MANY_WAITING, _REST = 2_000, 2
 
 
 class Marks(msgspec.Struct, array_like=True, gc=False):
@@ -55,7 +57,18 @@ class Marks(msgspec.Struct, array_like=True, gc=False):
 
 
 class Run:
-    __slots__ = ("_owners", "_packed", "_trajectory", "active_as", "due", "id", "marks", "unsaved", "version")
+    __slots__ = (
+        "_owners",
+        "_packed",
+        "_rested",
+        "_trajectory",
+        "active_as",
+        "due",
+        "id",
+        "marks",
+        "unsaved",
+        "version",
+    )
 
     def __init__(self, trace_id: bytes, marks: Marks, version: int = 0, steps: list[Step] | None = None) -> None:
         self.id = trace_id
@@ -69,6 +82,7 @@ class Run:
             self._trajectory.add(steps)
         self._owners: Owners | None = None
         self._packed = b""
+        self._rested = -inf
 
     @property
     def trajectory(self) -> Trajectory:
@@ -123,7 +137,7 @@ class Run:
         marks.heard = now
         marks.status = WAITING if trajectory.open and trajectory.is_waiting() else RUNNING
         # A new span may be the parent that the oldest of them waits for.
-        self.due = max(next(iter(uncounted.values()), now) + QUIET, now)
+        self.due = max(next(iter(uncounted.values()), now) + QUIET, now, self._rested)
         return True
 
     def absorb(self) -> bool:
@@ -181,6 +195,9 @@ class Run:
         marks.uncounted = waiting
         if invoked and marks.guessed:
             settled.moved += self._correct_guesses(marks.guessed, owners)
+        if len(waiting) > _MANY_WAITING:
+            self._rested = now + _REST
+            return max(due, self._rested)
         return due
 
     def _correct_guesses(self, guessed: dict[bytes, tuple[str, str]], owners: Owners) -> list[Move]:

@@ -237,11 +237,11 @@ class Trajectory(msgspec.Struct, gc=False, eq=False):
         ]
 
     def _loops(self) -> bool:
-        tools = self.tools
-        if len(tools) > self._tools_checked * 1.02:
-            self._tools_checked = len(tools)
-            runs = groupby(sorted(tools.values(), key=_start), _same_call)
-            self._looping = any(arguments and len(list(run)) >= LOOP_LENGTH for (_, arguments), run in runs)
+        if len(self.tools) > (checked := self._tools_checked) * 1.02:
+            self._tools_checked, tools = len(self.tools), list(self.tools.values())
+            # Nearly always the latest of a long run show that no loop has begun.
+            may_loop = self._looping or checked < _LONG_RUN or _has_loop(tools[checked - _LONG_RUN :])
+            self._looping = may_loop and _has_loop(tools)
         return self._looping
 
     def summarize(self, status: Status, settings: CoreSettings) -> Summary:
@@ -281,6 +281,11 @@ class Trajectory(msgspec.Struct, gc=False, eq=False):
         if self.stopped_at is not None:
             summary.flag(Anomaly.STOPPED)
         return summary if status is RUNNING else summary.ended_as(status)
+
+
+def _has_loop(tools: list[Step]) -> bool:
+    runs = groupby(sorted(tools, key=_start), _same_call)
+    return any(arguments and len(list(run)) >= LOOP_LENGTH for (_, arguments), run in runs)
 
 
 def last_call_failed(steps: Iterable[Step]) -> bool:
