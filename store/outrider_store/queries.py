@@ -2,22 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from heapq import nsmallest
 from typing import Any
 
-from sqlalchemy import Connection, func, or_, select, tuple_
+from sqlalchemy import Connection, false, func, or_, select, tuple_
 
 from outrider_core.assembly.summary import Summary
-from outrider_core.step import WRAPPER, Step, unpack_steps
+from outrider_core.step import MODEL, WRAPPER, Step, unpack_steps
 from outrider_core.words import ACTIVE, Grade, Scope, Status
 from outrider_store import mail
 from outrider_store.database import Database, with_keys
 from outrider_store.packing import SUMMARY_COLUMNS, summary_from, unpack_spans
 from outrider_store.searching import containing
-from outrider_store.tables import IS_ACTIVE, segments, trajectories
+from outrider_store.tables import IS_ACTIVE, IS_CUT_SHORT, segments, trajectories
 
 _SUMMARY = [trajectories.c[name] for name in SUMMARY_COLUMNS]
 _STEPS = "SELECT trajectory, steps FROM segments WHERE trajectory IN ({rows}) ORDER BY trajectory, version"
-_SEARCHED_INSIDE = 1_000
+_BUSIEST = (trajectories.c.steps.desc(), trajectories.c.number)
+_SEARCHED_INSIDE = _AT_A_TIME = 1_000
 _RECENT = 50_000
 
 
@@ -36,6 +38,7 @@ class Filter:
     anomalous: bool = False
     since_ns: int | None = None
     until_ns: int | None = None
+    id_start: str = ""  # hex digits
 
 
 @dataclass(frozen=True)
@@ -66,25 +69,33 @@ class Queries:
         The text is also looked for in the names of their transactions.
         """
         columns = trajectories.c
-        order = (columns.steps.desc(), columns.number)
-        wanted = replace(wanted, statuses=tuple(one for one in wanted.statuses if one in ACTIVE) or ACTIVE)
+        wanted = _of_the_active(wanted)
         with self._database.reading() as connection:
-            named = []
-            if text := wanted.text.lower():
-                searched = select(columns.number).where(IS_ACTIVE).order_by(*order).limit(_SEARCHED_INSIDE)
-                inside = _steps_of(connection, connection.scalars(searched).all())
-                named = [
-                    number
-                    for number, steps in inside.items()
-                    if any(step.kind >= WRAPPER and text in step.name.lower() for step in steps)
-                ]
+            named = _named_inside(connection, wanted.text)
             of_any_grade = _conditions(self._database, replace(wanted, grades=()), named)
             counting = select(columns.grade, func.count()).where(*of_any_grade)
             grades = {row[0]: row[1] for row in connection.execute(counting.group_by(columns.grade))}
             query = select(columns.number, *_SUMMARY).where(*_conditions(self._database, wanted, named))
-            rows = connection.execute(query.order_by(*order).offset(offset).limit(wanted.limit)).all()
+            rows = connection.execute(query.order_by(*_BUSIEST).offset(offset).limit(wanted.limit)).all()
             steps = _steps_of(connection, [row[0] for row in rows])
         return [(summary_from(row[1:]), steps[row[0]]) for row in rows if steps[row[0]]], grades
+
+    def calling(self, wanted: Filter) -> list[tuple[Summary, list[Step]]]:
+        """Active trajectories with a model call that has begun and not ended: those with the oldest such calls."""
+        columns = trajectories.c
+
+        def oldest_calls(numbers: Sequence[int]) -> Iterator[tuple[int, int, list[Step]]]:
+            for at in range(0, len(numbers), _AT_A_TIME):
+                for number, steps in _steps_of(connection, numbers[at : at + _AT_A_TIME]).items():
+                    if starts := _starts_of_open_calls(steps):
+                        yield min(starts), number, steps
+
+        with self._database.reading() as connection:
+            conditions = _conditions(self._database, _of_the_active(wanted), _named_inside(connection, wanted.text))
+            numbers = connection.scalars(select(columns.number).where(columns.llm_calls > 0, *conditions)).all()
+            found = {number: steps for _, number, steps in nsmallest(wanted.limit, oldest_calls(numbers))}
+            rows = connection.execute(select(columns.number, *_SUMMARY).where(columns.number.in_(found))).all()
+        return [(summary_from(row[1:]), found[row[0]]) for row in rows]
 
     def scopes(self) -> list[Scope]:
         """Those of the newest trajectories."""
@@ -141,8 +152,11 @@ def _conditions(database: Database, wanted: Filter, also_matching: Sequence[int]
     columns = trajectories.c
     if wanted.statuses:
         yield columns.status.in_([str(status) for status in wanted.statuses])
+        # These two are spelt as the partial indexes are.
         if all(status in ACTIVE for status in wanted.statuses):
-            yield IS_ACTIVE  # spelt as the partial index is
+            yield IS_ACTIVE
+        elif {*wanted.statuses}.isdisjoint((*ACTIVE, Status.COMPLETED)):
+            yield IS_CUT_SHORT
     if wanted.grades:
         yield columns.grade.in_([str(grade) for grade in wanted.grades])
     for name in ("agent_id", "session_id", "environment", "tenant"):
@@ -150,6 +164,8 @@ def _conditions(database: Database, wanted: Filter, also_matching: Sequence[int]
             yield columns[name] == value
     if wanted.scopes:
         yield tuple_(columns.environment, columns.tenant).in_(wanted.scopes)
+    if wanted.id_start:
+        yield columns.id.between(*ids) if (ids := _ids_starting_with(wanted.id_start)) else false()
     if wanted.anomalous:
         yield columns.anomalies != ""
     if wanted.since_ns is not None:
@@ -165,6 +181,28 @@ def _conditions(database: Database, wanted: Filter, also_matching: Sequence[int]
             matches.append(columns.number.in_(also_matching))
         yield or_(*matches)
     yield ~columns.absorbed  # last, as it is in the row: a scan then decodes less
+
+
+def _of_the_active(wanted: Filter) -> Filter:
+    return replace(wanted, statuses=tuple(one for one in wanted.statuses if one in ACTIVE) or ACTIVE)
+
+
+def _named_inside(connection: Connection, text: str) -> list[int]:
+    """Those of the busiest active trajectories that have the text in the name of a transaction."""
+    if not (text := text.lower()):
+        return []
+    searched = select(trajectories.c.number).where(IS_ACTIVE).order_by(*_BUSIEST).limit(_SEARCHED_INSIDE)
+    return [
+        number
+        for number, steps in _steps_of(connection, connection.scalars(searched).all()).items()
+        if any(step.kind >= WRAPPER and text in step.name.lower() for step in steps)
+    ]
+
+
+def _starts_of_open_calls(steps: list[Step]) -> list[int]:
+    begun = [step for step in steps if not step.end and step.kind is MODEL]
+    ended = {step.id for step in steps if step.end} if begun else ()
+    return [step.start for step in begun if step.id not in ended]
 
 
 def _steps_of(connection: Connection, numbers: Sequence[int]) -> dict[int, list[Step]]:

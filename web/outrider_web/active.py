@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -87,7 +86,7 @@ def routes(store: Store, settings: CoreSettings, budgets: Budgets) -> APIRouter:
     @router.get("/calls")
     def calls_in_flight(wanted: Wanted) -> Response:
         now, calls = time.time(), []
-        for summary, steps in store.queries.busiest(replace(wanted, limit=min(wanted.limit, 1_000)))[0]:
+        for summary, steps in store.queries.calling(wanted):
             run = Run(summary.id, Marks.of_stored(summary, now), steps=steps)
             calls += [
                 {

@@ -1,5 +1,6 @@
 """The list of trajectories, and one of them in full."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Response
@@ -12,7 +13,7 @@ from outrider_core.words import ACTIVE
 from outrider_store.orders import Stop
 from outrider_store.queries import Segment
 from outrider_store.store import Store
-from outrider_web.common import Json, TraceId, needs, unknown
+from outrider_web.common import Json, Text, TraceId, needs, unknown
 from outrider_web.listing import Format, Wanted, as_csv
 
 
@@ -20,8 +21,8 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
     router = APIRouter(prefix="/api", dependencies=[needs(Role.VIEWER)])
 
     @router.get("/trajectories")
-    def list_trajectories(wanted: Wanted, format: Annotated[Format, Query()] = "json") -> Response:
-        summaries, following = store.queries.summaries(wanted)
+    def list_trajectories(wanted: Wanted, id: Text = None, format: Annotated[Format, Query()] = "json") -> Response:
+        summaries, following = store.queries.summaries(replace(wanted, id_start=id or ""))
         sampled = store.sampling.describe([summary.id for summary in summaries])
         listed = [describe_summary(summary) | its for summary, its in zip(summaries, sampled, strict=True)]
         return as_csv(listed) if format == "csv" else Json({"trajectories": listed, "next_before": following})
