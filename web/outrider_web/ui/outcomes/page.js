@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { date, plural, shorten } from "../format.js";
 import { download, filterOf, listPage, pager } from "../lists/list-page.js";
-import { badge, cell, empty, icon, panel, searchBox, select, sessionLink, table } from "../widgets.js";
+import { badge, cell, empty, icon, named, panel, searchBox, select, sessionLink, table } from "../widgets.js";
 
 /**
  * @typedef {{kind: string, signal: string | null, score: number | null, comment: string | null}} Feedback
@@ -64,11 +64,11 @@ function exportButton(context, query, label, ending) {
 function row(context, outcome) {
   const { trajectory_id: id, agent_id: agent, erased } = outcome;
   const lines = [
-    outcome.has_replay ? context.link(`trajectories/${id}`, {}, { title: "Replay" }, agent) : h("span", { title: `The replay of ${id} is no longer kept.` }, agent),
+    outcome.has_replay ? context.link(`trajectories/${id}`, {}, { title: "Replay" }, named(agent)) : h("bdi.named", { title: `The replay of ${id} is no longer kept.` }, agent),
     outcome.status !== "completed" && badge(outcome.status),
-    h("span.muted", null, date(outcome.ended_at)),
-    outcome.user_id && h("span.muted", null, outcome.user_id),
-    outcome.has_replay ? sessionLink(context, outcome.session_id) : outcome.session_id,
+    h("span.muted.date", null, date(outcome.ended_at)),
+    outcome.user_id && h("span.muted", null, named(outcome.user_id)),
+    outcome.has_replay ? sessionLink(context, outcome.session_id) : named(outcome.session_id),
   ];
   return h("tr", { key: id, style: "vertical-align: top" },
     cell(mark(outcome.score)), cell(lines.map((line) => line && h("div", null, line))),
