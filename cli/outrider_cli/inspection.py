@@ -16,8 +16,7 @@ TrajectoryId = Annotated[str, Argument(metavar="ID", help="The trace id, or its 
 
 def full_id(client: Client, given: str) -> str:
     if len(given) < 32:
-        listed = client.get("/api/trajectories", q=given)["trajectories"]
-        matches = [one["id"] for one in listed if one["id"].startswith(given.lower())]
+        matches = [one["id"] for one in client.get("/api/trajectories", id=given)["trajectories"]]
         if len(matches) > 1:
             raise Problem(f"{len(matches)} trajectories begin with {given}; give more digits")
         given = matches[0] if matches else given
