@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from http.client import HTTPResponse
@@ -22,7 +23,7 @@ from bench import peers
 T = TypeVar("T")
 Figures = dict[str, float]
 # Tries end early once they have taken this long together.
-_TRIES, _TRYING_SECONDS = 5, 1.5
+_TRIES, _TRYING_SECONDS = 5, 0.7
 
 
 def expect(what: str, found: object, expected: object) -> None:
@@ -38,6 +39,7 @@ class Sidecar:
         self.directory = directory
         self.url = program.metrics_url.removesuffix("/metrics")
         self.authorization = {"Authorization": f"Bearer {(directory / 'operator_token').read_text().strip()}"}
+        self.stop_key = (directory / "stop_key").read_text().strip()
         self._by_cpu = by_cpu
         clock = ctypes.c_int()
         ctypes.CDLL(None).clock_getcpuclockid(program.process.pid, ctypes.byref(clock))
@@ -58,6 +60,18 @@ class Sidecar:
             began, answer = self.now(), work()
             times.append(self.now() - began)
         return 1e3 * median(times), answer
+
+    def longest_wait(self, work: Callable[[], object]) -> float:
+        """Of other requests while the work is done, in milliseconds: how long it holds the event loop."""
+        with ThreadPoolExecutor(1) as pool:
+            working, longest = pool.submit(work), 0.0
+            while not working.done():
+                began = self.now()
+                self.read("/healthz")
+                longest = max(longest, self.now() - began)
+                time.sleep(0.002)
+            working.result()
+        return 1e3 * longest
 
     def share_of_a_core(self, seconds: float) -> float:
         """In percent."""

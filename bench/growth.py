@@ -4,6 +4,7 @@ A ratio of 10 is linear. Fails if an answer is wrong.
 """
 
 import argparse
+import json
 import re
 import sqlite3
 import tempfile
@@ -24,7 +25,7 @@ from outrider._internal.protocol.control_pb2 import FromSdk
 Rows = Iterator[tuple[str, float]]
 _SPANS_A_REQUEST, _REQUESTS_A_SECOND = 50, 200
 _NEVER_CROSSED = {"usd_per_hour": 10**6, "usd_per_trajectory": 10**6, "seconds_per_trajectory": 10**6}
-_IDLE_SECONDS = 10  # two of assembly's quiet periods
+_IDLE_SECONDS = 5  # assembly's quiet period
 
 
 def _paced(bodies: Iterable[bytes], per_second: float) -> Iterator[bytes]:
@@ -72,6 +73,7 @@ def _read_long_run(ours: Sidecar, path: str, spans: int) -> Rows:
     milliseconds, answer = ours.timed_get(path)
     expect("the number of steps", len(answer["transactions"][0]["steps"]), spans)
     yield "viewing it, ms", milliseconds
+    yield "another request's longest wait meanwhile, ms", ours.longest_wait(lambda: ours.read(path))
     milliseconds, events = ours.timed(lambda: ours.read(f"{path}/events"))
     expect("the number of events", events.count(b"\ndata: "), 2 * spans + 2)
     yield "its events, ms", milliseconds
@@ -134,6 +136,10 @@ def _read_open_ones(ours: Sidecar, count: int) -> Rows:
     milliseconds, text = ours.timed_command("ps", "--status", "running")
     expect("the lines of `ps`", text.count("running"), min(count, 100))
     yield "`outrider ps --status running`, ms", milliseconds
+    order = {"agent": "one-that-rests", "key": ours.stop_key}
+    milliseconds, body = ours.timed(lambda: ours.read("/api/agents/stop", order))
+    expect("the result of stopping an agent without runs", json.loads(body)["result"], "no_target")
+    yield "looking for an agent's runs to stop, ms", milliseconds
 
 
 def agents(count: int, by_cpu: bool, runs: int) -> Rows:
@@ -156,18 +162,18 @@ def agents(count: int, by_cpu: bool, runs: int) -> Rows:
 
 def connected_sdks(count: int, by_cpu: bool) -> Rows:
     with sidecar(by_cpu) as ours:
-        key, before = (ours.directory / "stop_key").read_text().strip(), ours.cpu_seconds()
+        before = ours.cpu_seconds()
         with Sdks(ours, count) as sdks:
             yield "connecting, CPU ms", 1e3 * (ours.cpu_seconds() - before)
             runs = [Run() for _ in range(count)]
             for number, run in enumerate(runs):
                 sdks.send(number, FromSdk(joined=[run.id], spans=request([run.agent_span(ended=False)])))
             ours.await_total("agent_trajectories_active", count)
-            yield "idle, each in a run, % of a core", ours.share_of_a_core(_IDLE_SECONDS / 2)
+            yield "idle, each in a run, % of a core", ours.share_of_a_core(_IDLE_SECONDS)
 
             def stop() -> None:
                 target = runs.pop().id
-                answer = ours.read(f"/api/trajectories/{target.hex()}/stop", {"key": key})
+                answer = ours.read(f"/api/trajectories/{target.hex()}/stop", {"key": ours.stop_key})
                 expect("a stop's success", b'"success"' in answer, True)
                 peers.wait_until(lambda: sdks.told[target] >= count, "an SDK was not told of a stop", 30, 0.002)
 

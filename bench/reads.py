@@ -11,7 +11,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
@@ -48,13 +47,7 @@ def scrapes(series: int, by_cpu: bool) -> Rows:
             expect(f"the cost in {name}", sum(costs), agents // 2 * 4 * CALL_USD)
             yield f"{name}, ms", milliseconds
         yield "series", sum(not line.startswith(b"#") for line in lines)
-        with ThreadPoolExecutor(1) as pool:
-            scraping, longest = pool.submit(lambda: [ours.read("/metrics") for _ in range(3)]), 0.0
-            while not scraping.done():
-                began = ours.now()
-                ours.read("/healthz")
-                longest = max(longest, ours.now() - began)
-        yield "longest wait of another request meanwhile, ms", 1e3 * longest
+        yield "another request's longest wait meanwhile, ms", ours.longest_wait(lambda: ours.read("/metrics"))
 
 
 def lists(ours: Sidecar, history: History) -> Rows:
@@ -76,7 +69,7 @@ def lists(ours: Sidecar, history: History) -> Rows:
         "a rare grade": ("grade=heavy", set()),
         "anomalous": ("anomalous=true&agent_id=archivist", rare),
         "an old text": ("q=Archiv", rare),
-        "the start of an id": (f"q={min(rare)[:14]}", {min(rare)}),
+        "the start of an id": (f"id={min(rare)[:14]}", {min(rare)}),
     }
     of_outcomes = both | {
         "an old user": ("user_id=user-first", rare),

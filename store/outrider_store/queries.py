@@ -13,7 +13,7 @@ from outrider_core.words import ACTIVE, Grade, Scope, Status
 from outrider_store import mail
 from outrider_store.database import Database, with_keys
 from outrider_store.packing import SUMMARY_COLUMNS, summary_from, unpack_spans
-from outrider_store.searching import containing
+from outrider_store.searching import containing, holding
 from outrider_store.tables import IS_ACTIVE, IS_CUT_SHORT, segments, trajectories
 
 _SUMMARY = [trajectories.c[name] for name in SUMMARY_COLUMNS]
@@ -106,16 +106,14 @@ class Queries:
 
     def active_with(self, name: str) -> list[tuple[Summary, list[Step]]]:
         """The active trajectories in whose agent, or anywhere in whose steps, a name occurs."""
+        columns = trajectories.c
+        named = holding(self._database, segments.c.steps, name.encode())
+        in_a_step = select(segments.c.version).where(segments.c.trajectory == columns.number, named).exists()
+        query = select(columns.number, *_SUMMARY).where(IS_ACTIVE, or_(columns.agent_id == name, in_a_step))
         with self._database.reading() as connection:
-            active = connection.execute(select(trajectories.c.number, *_SUMMARY).where(IS_ACTIVE)).all()
-            packed: dict[int, list[bytes]] = {row[0]: [] for row in active}
-            for number, steps in with_keys(connection, _STEPS, packed):
-                packed[number].append(steps)
-        return [
-            (summary_from(row[1:]), [step for steps in packed[row[0]] for step in unpack_steps(steps)])
-            for row in active
-            if row.agent_id == name or any(name.encode() in steps for steps in packed[row[0]])
-        ]
+            rows = connection.execute(query).all()
+            steps = _steps_of(connection, [row[0] for row in rows])
+        return [(summary_from(row[1:]), steps[row[0]]) for row in rows]
 
     def all_steps(self, trace_id: bytes) -> tuple[Summary, list[Step]] | None:
         """With those that are on their way between replicas."""

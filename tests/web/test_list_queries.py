@@ -20,6 +20,8 @@ def test_the_lists_filters(new_rig, cleanup, database):
     found, grades = queries.busiest(Filter())
     assert ([summary.name for summary, _ in found], grades) == (["late", "early"], {"light": 1, "middle": 1})
     assert [summary.name for summary, _ in queries.busiest(Filter(text="y-helper"))[0]] == ["early"]
+    assert [(summary.name, len(steps)) for summary, steps in queries.active_with("late-Helper")] == [("late", 7)]
+    assert queries.active_with("late-helper") == queries.calling(Filter()) == []
     assert queries.scopes() == [("", "early"), ("", "late")]
     rig.wait()
     middle = EPOCH_NS + 50 * 10**9
