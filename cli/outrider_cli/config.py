@@ -31,15 +31,25 @@ Listen = Annotated[Address, NoDecode, PlainValidator(lambda text: Address.parse(
 
 class Settings(CoreSettings, ReceiverSettings, AccessSettings):
     data_dir: Path = Field(default_factory=default_data_dir)
+    """Holds the journal, the store and the tokens of one sidecar. On Linux, `~/.local/share/outrider` if unset."""
     public_url: HttpUrl | None = None
+    """The web port as people reach it, for links. It may have a sub-path."""
     otlp_grpc: Listen = Address.parse("127.0.0.1:4317")
+    """Where to listen for OTLP over gRPC."""
     otlp_http: Listen = Address.parse("127.0.0.1:4318")
+    """Where to listen for OTLP over HTTP."""
     control: Listen = Address.parse("127.0.0.1:4319")
+    """Where to listen for the SDKs' control streams."""
     web: Listen = Address.parse(DEFAULT_WEB)
+    """Where to serve the metrics, the API and the pages."""
     store: StoreSettings = StoreSettings()
+    """The database of trajectories, spend and holds."""
     outcomes: OutcomeSettings = OutcomeSettings()
+    """The log of requests, responses, feedback and scores."""
     alerts: AlertSettings = AlertSettings()
+    """The alert rules and routes that `outrider generate` writes."""
     grafana: GrafanaSettings = GrafanaSettings()
+    """The dashboards that `outrider generate` writes, and the links to and from Grafana."""
 
 
 class _FromEnvironment(BaseSettings, Settings):  # type: ignore[misc]
