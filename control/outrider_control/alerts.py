@@ -35,6 +35,7 @@ class Alert(BaseModel):
 
 class Webhook(BaseModel):
     alerts: list[Alert] = Field(max_length=10_000)
+    """As Alertmanager and Grafana send them. Each needs `status` and `labels`."""
 
 
 class Alerts:
