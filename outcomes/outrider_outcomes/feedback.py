@@ -38,12 +38,19 @@ class Feedback(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     trajectory_id: str | None = None
+    """The run that the feedback is about. Give this or `session_id`."""
     session_id: str | None = None
+    """The feedback goes to this session's last run that had begun by then."""
     environment: str | None = None
+    """Narrows the session, as the header `X-Scope-OrgID` does."""
     score: Annotated[float, BeforeValidator(_in_range)] | None = None
+    """From 0, the worst, to 1."""
     comment: Annotated[str, Field(max_length=MAX_COMMENT)] | None = None
+    """What the user said."""
     signal: Word | None = None
+    """What the user did next, such as `retried`. It marks the feedback `inferred`, not `explicit`."""
     id: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    """Later feedback with this id replaces it, which makes a retry safe. The metrics keep the first."""
 
     @field_validator("trajectory_id")
     @classmethod
