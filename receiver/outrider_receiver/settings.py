@@ -33,8 +33,11 @@ HeaderValue = Annotated[SecretStr, AfterValidator(_header_value)]
 
 class ClientTls(Section):
     ca_file: FilePath | None = None
+    """The authority to trust. If unset, the system's."""
     cert_file: FilePath | None = None
+    """Outrider's certificate, for mutual TLS."""
     key_file: FilePath | None = None
+    """That certificate's private key."""
 
     @model_validator(mode="after")
     def _pair(self) -> Self:
@@ -45,11 +48,16 @@ class ClientTls(Section):
 
 class Destination(Section):
     endpoint: Annotated[str, AfterValidator(_endpoint)] | None = None
+    """A `grpc://`, `grpcs://`, `http://` or `https://` URL. If unset, nothing is forwarded."""
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    """Sent with every request. Without an `X-Scope-OrgID` here, each request keeps its own."""
     compression: Literal["none", "gzip"] | None = None
+    """If unset, `none` for `grpc://` and `gzip` otherwise."""
     tls: ClientTls = ClientTls()
+    """For `grpcs://` and `https://`."""
     # Tempo takes 4 MiB over gRPC.
     max_request_size: Annotated[ByteSize, Field(ge=1024)] = ByteSize(4_000_000)
+    """Larger requests are split."""
 
     @model_validator(mode="before")
     @classmethod
@@ -59,17 +67,26 @@ class Destination(Section):
 
 class ForwardSettings(Destination):
     only_own: bool = False
+    """Sends nothing but Outrider's summary spans, for a Collector that already feeds Tempo."""
     logs: Destination = Destination()
+    """Where OTLP logs go. A URL alone stands for `endpoint`."""
     metrics: Destination = Destination()
+    """Where OTLP metrics go. A URL alone stands for `endpoint`."""
 
 
 class JournalSettings(Section):
     max_size: Annotated[ByteSize, Field(ge=_MIB)] = ByteSize(4 * 10**9)
+    """The size at which the journal is full."""
     when_full: Literal["refuse", "drop"] = "refuse"
+    """`refuse` tells senders to retry. `drop` gives up forwarding the oldest data, so that budgets keep working."""
 
 
 class ReceiverSettings(Section):
     max_request_size: Annotated[ByteSize, Field(ge=1024, le=1024 * _MIB)] = ByteSize(64 * _MIB)
+    """The largest OTLP request that is accepted, after decompression."""
     forward: ForwardSettings = ForwardSettings()
+    """Where traces go on to, usually Tempo. A URL alone stands for `endpoint`, also in `OUTRIDER_FORWARD`."""
     journal: JournalSettings = JournalSettings()
+    """The files that hold each request until it is both stored and forwarded."""
     sampling: SamplingSettings = SamplingSettings()
+    """Forwards the trajectories that matter, and a share of the others."""

@@ -50,6 +50,7 @@ class HttpListener:
 
     def _handler(self, signal: Signal) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
+            """Takes an OTLP export request, as protobuf or JSON, and answers once it is on disk."""
             media_type = _MEDIA_TYPES.get(request.headers.get("content-type", "").partition(";")[0].strip().lower())
             try:
                 self._guard.require(Role.INGEST, request.headers, self._address)
