@@ -12,8 +12,11 @@ _URL = re.compile(r"sqlite:///.*|postgres(ql)?://([^@:/]*(:[^@]*)?@)?(\[[^@/]+\]
 
 class StoreSettings(Section):
     url: SecretStr | None = None
+    """`postgresql://user:password@host/database`, or `sqlite:///FILE`. If unset, SQLite in the data directory."""
     max_days: PositiveFloat = 14
+    """How long trajectories are kept."""
     max_size: ByteSize = ByteSize(5 * 10**9)
+    """Past this size the oldest trajectories go. The database reuses the space, and does not shrink."""
 
     @field_validator("url")
     @classmethod
