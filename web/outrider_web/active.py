@@ -74,6 +74,10 @@ def routes(store: Store, settings: CoreSettings, budgets: Budgets) -> APIRouter:
     async def active(
         wanted: Wanted, offset: Annotated[int, Query(ge=0, lt=2**31)] = 0, format: Annotated[Format, Query()] = "json"
     ) -> Response:
+        """Lists running and waiting `trajectories`, most steps first, with their open transactions and nearest limit.
+
+        `total` and `grades` count them all, and `offset` skips to a later page.
+        """
         now = time.time()
         rows, grades = await asyncio.to_thread(read, wanted, offset, now)
         if format == "csv":
@@ -85,6 +89,7 @@ def routes(store: Store, settings: CoreSettings, budgets: Budgets) -> APIRouter:
 
     @router.get("/calls")
     def calls_in_flight(wanted: Wanted) -> Response:
+        """Lists the model `calls` in flight, oldest first."""
         now, calls = time.time(), []
         for summary, steps in store.queries.calling(wanted):
             run = Run(summary.id, Marks.of_stored(summary, now), steps=steps)

@@ -24,14 +24,17 @@ def create_app(
 
     @app.get("/healthz")
     async def healthz() -> Response:
+        """Answers 200 while the process runs."""
         return PlainTextResponse("ok\n")
 
     @app.get("/readyz")
     async def readyz() -> Response:
+        """Answers 200 once every port serves, and 503 otherwise."""
         return PlainTextResponse("ready\n") if is_ready() else PlainTextResponse("not ready\n", 503)
 
     @app.get("/metrics")
     async def metrics(request: Request) -> Response:
+        """The metrics, as Prometheus text or OpenMetrics."""
         header = request.headers.get
         scraper = (request.client.host if request.client else "", header("user-agent", "")[:200])
         body, headers = await scrape(scraper, header("accept", ""), header("accept-encoding", ""))

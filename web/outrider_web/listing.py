@@ -35,6 +35,12 @@ async def _read_filter(
     before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1_000,
 ) -> Filter:
+    """The trajectory filter.
+
+    `status` and `grade` each take several words, joined by commas. `q` is part of a name, agent, user or session, or an
+    id's first 6 digits or more. `scopes` takes `environment/tenant` pairs, each name percent-encoded, joined by commas.
+    `anomalous` leaves out trajectories without an anomaly. A time without a zone is in UTC.
+    """
     statuses, grades = _words("status", status, Status), _words("grade", grade, Grade)
     times = _nanoseconds(since), _nanoseconds(until)
     named = Filter(statuses, grades, (q or "").strip(), agent_id, session_id, environment, tenant, before, limit)

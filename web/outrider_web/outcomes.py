@@ -35,8 +35,11 @@ class EraseBody(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     user_ids: Annotated[list[Annotated[Name, Field(min_length=1)]], Field(min_length=1, max_length=1_000)]
+    """The users whose content is erased."""
     environment: Name | None = None
+    """Only this environment. If unset, all."""
     tenant: Name | None = None
+    """Only this tenant. If unset, all."""
 
 
 async def _read_filter(
@@ -66,6 +69,7 @@ def routes(outcomes: OutcomeLog, control: Control, saved: Callable[[], Awaitable
 
     @router.post("/feedback", dependencies=[needs(Role.INGEST)])
     async def feedback(request: Request) -> Response:
+        """Records a score, a comment or a signal for a run or a session, before or after its spans."""
         given = await read_body(request, Feedback)
         if not outcomes.settings.enabled:
             raise HTTPException(409, "the outcome log is off: see outcomes.enabled")
@@ -79,6 +83,13 @@ def routes(outcomes: OutcomeLog, control: Control, saved: Callable[[], Awaitable
         after: str = "",
         format: Literal["json", "jsonl", "chat", "csv"] = "json",
     ) -> Response:
+        """Lists or exports the `outcomes`.
+
+        `min_score` and `max_score` go by a record's lowest score. They leave out the unscored, as does `order=weakest`,
+        which is the default with `max_score`. Here `q` is part of the request or the response, and the filter's
+        `grade`, `anomalous` and `before` do not apply. Pass the answer's `next_after` as `after` for the next page. The
+        formats other than `json` stream all that matches, unless `limit` is given.
+        """
         place = _place(after)
         await outcomes.catch_up()
         if format == "json":
@@ -90,6 +101,7 @@ def routes(outcomes: OutcomeLog, control: Control, saved: Callable[[], Awaitable
 
     @router.get("/outcomes/{id}", dependencies=[needs(Role.VIEWER)])
     async def show_outcome(trace_id: TraceId) -> Response:
+        """One finished trajectory's request, response, feedback and scores."""
         await outcomes.catch_up()
         found = await run_in_threadpool(queries.page, OutcomeFilter(trace_id=trace_id), None, 1)
         if not found:
@@ -98,6 +110,7 @@ def routes(outcomes: OutcomeLog, control: Control, saved: Callable[[], Awaitable
 
     @router.post("/outcomes/erase")
     async def erase(who: Annotated[str, as_operator(control, "erase")], request: Request) -> Response:
+        """Removes these users' prompts, responses and comments from the store, and counts their `trajectories`."""
         body = await read_body(request, EraseBody)
         scope = ", ".join(f"{name} {value}" for name, value in body if name != "user_ids" and value is not None)
         result = "failed"

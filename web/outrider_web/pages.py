@@ -37,7 +37,7 @@ def routes(guard: Guard, grafana_url: HttpUrl | None, tempo_uid: str) -> APIRout
         return response
 
     async def page(request: Request) -> Response:
-        """It holds no data. When the request is refused, it shows the sign-in form."""
+        """The pages. Their HTML holds no data, and shows the sign-in form when the request is refused."""
         html = shell.replace("{root}", "../" * (request.scope["route"].path.count("/") - 1))
         try:
             guard.role_of_person(request.headers)
@@ -50,10 +50,12 @@ def routes(guard: Guard, grafana_url: HttpUrl | None, tempo_uid: str) -> APIRout
 
     @router.get("/")
     async def front() -> Response:
+        """Redirects to the list of active trajectories."""
         return RedirectResponse("trajectories")
 
     @router.get("/ui/{path:path}")
     async def file(path: str, request: Request) -> Response:
+        """The pages' scripts, styles and icons."""
         if not path.endswith((".js", ".css", ".svg")):
             raise HTTPException(404)
         response = await files.get_response(path, request.scope)
@@ -62,21 +64,25 @@ def routes(guard: Guard, grafana_url: HttpUrl | None, tempo_uid: str) -> APIRout
 
     @router.get("/api/session")
     async def session(request: Request) -> Response:
+        """The caller's `role`, and Grafana's address for links to traces."""
         return Json({"role": guard.role_of_person(request.headers), "grafana": grafana})
 
     @router.post("/sign-in")
     async def sign_in(request: Request) -> Response:
+        """Trades the viewer or the operator token for a signed cookie that lasts 12 hours."""
         # The token alone counts here: a cookie cannot renew itself.
         role = guard.role_of_person({"authorization": request.headers.get("authorization", "")})
         return with_cookie(Json({"role": role}), request, guard.passes.issue(role))
 
     @router.get("/sign-in")
     async def sign_in_by_link(request: Request, ticket: str = "") -> Response:
+        """Sets that cookie from the signed `ticket` in the link that `outrider demo` prints."""
         onward = RedirectResponse("trajectories", 303, {"Cache-Control": "no-store"})
         return with_cookie(onward, request, ticket) if guard.passes.role_in(ticket) else onward
 
     @router.delete("/sign-in")
     async def sign_out(request: Request) -> Response:
+        """Removes the cookie from the browser."""
         return with_cookie(Json({}), request, "", 0)
 
     return router

@@ -33,6 +33,11 @@ def routes(store: Store, diagnose: Callable[[], Awaitable[list[Any]]]) -> APIRou
         environment: Text = None,
         tenant: Text = None,
     ) -> Response:
+        """Reports calls, tokens and cost as `rows`, from the ledger.
+
+        `by` takes `day`, `agent`, `model`, `user`, `environment` or `tenant`, or several joined by commas. `since` and
+        `until` are UTC days, and are included.
+        """
         words = [word.strip() for word in by.split(",")]
         if not _COLUMNS.keys() >= set(words):
             raise HTTPException(400, f"by must be one or more of {', '.join(_COLUMNS)}")
@@ -53,6 +58,7 @@ def routes(store: Store, diagnose: Callable[[], Awaitable[list[Any]]]) -> APIRou
 
     @router.get("/doctor")
     async def doctor() -> Response:
+        """Checks each link of the set-up. Each of the `checks` has a `name`, a `state`, a `finding` and a `fix`."""
         return Json({"checks": await diagnose()})
 
     return router

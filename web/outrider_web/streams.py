@@ -69,6 +69,10 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
 
     @router.get("/events")
     async def stream_events(trace_id: TraceId, last_event_id: Annotated[int, Header(ge=0)] = 0) -> Response:
+        """Streams the trajectory's events as server-sent events, and ends when it does.
+
+        Each event's id is its `seq`, which has no gaps, so a client resumes with `Last-Event-ID`.
+        """
         log = PublicEvents(trace_id, ContentReader(settings), last_event_id)
 
         def encode(_: Summary, segments: list[Segment]) -> bytes:
@@ -79,12 +83,17 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
 
     @router.get("/frame")
     def one_frame(trace_id: TraceId, after: Version = 0, whole: bool = True) -> Response:
+        """What the trajectory's page draws: the changes since the version `after`.
+
+        With `whole=false`, a run of over 500 steps comes without its content.
+        """
         summary, segments = load(store, trace_id)
         with_content = whole or summary.steps <= _MOST_STEPS_AT_ONCE
         return Json(_Frames(store, settings, trace_id, after).next(summary, segments, with_content))
 
     @router.get("/frames")
     async def stream_frames(trace_id: TraceId, after: Version = 0) -> Response:
+        """Streams those changes as server-sent events."""
         return await stream(trace_id, _Frames(store, settings, trace_id, after).as_event)
 
     return router

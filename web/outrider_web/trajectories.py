@@ -22,6 +22,12 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
 
     @router.get("/trajectories")
     def list_trajectories(wanted: Wanted, id: Text = None, format: Annotated[Format, Query()] = "json") -> Response:
+        """Lists `trajectories`, newest first, ended ones too.
+
+        Pass the answer's `next_before` as `before` for the next page. `id` takes an id's first 6 digits or more, and is
+        faster than `q`. `cost_usd` is the sum of the priced calls, beside `unpriced_calls`, and is null if none was
+        priced.
+        """
         summaries, following = store.queries.summaries(replace(wanted, id_start=id or ""))
         sampled = store.sampling.describe([summary.id for summary in summaries])
         listed = [describe_summary(summary) | its for summary, its in zip(summaries, sampled, strict=True)]
@@ -29,6 +35,10 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
 
     @router.get("/trajectories/{id}")
     def show_trajectory(trace_id: TraceId, content: bool = True) -> Response:
+        """One trajectory: the list's fields, its `stop`, and its `transactions`, each with `parent_id` and `steps`.
+
+        `content=false` leaves out prompts, arguments and results.
+        """
         summary, segments = load(store, trace_id, spans=content)
         steps = [step for segment in segments for step in segment.steps]
         view = View(trace_id, steps, [span for segment in segments for span in segment.spans], settings)
@@ -40,6 +50,7 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
 
     @router.get("/scopes")
     def list_scopes() -> Response:
+        """Lists the `scopes` that have trajectories, each an `environment` and a `tenant`."""
         return Json({"scopes": [{"environment": one[0], "tenant": one[1]} for one in store.queries.scopes()]})
 
     return router
