@@ -5,7 +5,6 @@ forwarded. Fails if a span is unaccounted for.
 """
 
 import argparse
-import os
 import pickle
 import sys
 import tempfile
@@ -14,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import yaml
 
@@ -23,7 +21,7 @@ from bench.load import Load, Totals
 from outrider_core.wire import Envelope
 
 # As after an agent's first days.
-_SAMPLING = '{"enabled": true, "new_agent_days": 0, "new_version_hours": 0}'
+_NOT_NEW = {"new_agent_days": 0, "new_version_hours": 0}
 _TAIL = "otelcol_processor_tail_sampling"
 
 
@@ -58,9 +56,8 @@ class Halves:
 def measure_outrider(halves: Halves, sampling: bool) -> Result:
     totals, destination = halves.totals, peers.Destination()
     with (
-        mock.patch.dict(os.environ, {"OUTRIDER_SAMPLING": _SAMPLING} if sampling else {}),
         tempfile.TemporaryDirectory() as folder,
-        peers.outrider(Path(folder), destination.address) as program,
+        peers.outrider(Path(folder), destination.address, {"sampling": {"enabled": sampling} | _NOT_NEW}) as program,
     ):
 
         def reaches(name: str, wanted: float) -> None:

@@ -45,7 +45,7 @@ class Month:
     runs: dict[bytes, Truth] = field(default_factory=dict)
     forwarded: set[bytes] = field(default_factory=set)
     ordinary: set[bytes] = field(default_factory=set)
-    metrics_are_equal: bool = False
+    metrics: tuple[dict, dict] = ({}, {})
 
     @property
     def sampled(self):
@@ -77,7 +77,8 @@ class Month:
         assert len(self.forwarded) == len(self.ordinary) + sum(len(run.span_ids) + 1 for run in kept)
         by_lot = {(run.session, run.fate) for run in runs if run.fate in ("rest", "dropped")}
         assert len(by_lot) == len({session for session, _ in by_lot}), "a conversation was torn"
-        assert self.metrics_are_equal
+        ours, theirs = self.metrics
+        assert ours == theirs, sorted(ours.items() ^ theirs.items())[:20]
 
 
 def share_kept(runs):
@@ -124,7 +125,8 @@ def simulate(folder, trajectories, agents=tuple(DRIFTS), seed=1):
         for run, described in zip(month.runs.values(), sampled.store.sampling.describe([*month.runs]), strict=True):
             run.fate = described["sampling_reason"] or described["sampling"]
         ours, theirs = ({(one.name, str(one.labels)): one.value for one in replica.metrics.all} for replica in both)
-        month.metrics_are_equal = ours == theirs and sampled.metrics.calls == trajectories
+        month.metrics = ours, theirs
+        assert sampled.metrics.calls == trajectories
         for replica in both:
             replica.close()
     return month
