@@ -124,7 +124,10 @@ def simulate(folder, trajectories, agents=tuple(DRIFTS), seed=1):
             month.forwarded.update(IdRequest.FromString(encoded).resources.scopes.spans.span_ids)
         for run, described in zip(month.runs.values(), sampled.store.sampling.describe([*month.runs]), strict=True):
             run.fate = described["sampling_reason"] or described["sampling"]
-        ours, theirs = ({(one.name, str(one.labels)): one.value for one in replica.metrics.all} for replica in both)
+        ours, theirs = (
+            {(one.name, str(one.labels)): one.value for one in replica.metrics.all if one.name.startswith("agent_")}
+            for replica in both
+        )
         month.metrics = ours, theirs
         assert sampled.metrics.calls == trajectories
         for replica in both:
