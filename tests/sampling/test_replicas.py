@@ -34,8 +34,8 @@ def test_an_ordinary_span_at_another_replica_splits_a_trace_too(pair):
 def test_a_replica_that_was_taken_for_dead_forwards_its_part_when_it_is_back(pair):
     (one, other), (call, root) = pair, run()
     one.send(request(call))
-    [dead] = other.pipeline.sharing.roster.membership.others()
-    other.pipeline.sharing._take_over(dead.name, dead.beat)
+    [(name, beat, *_)] = other.pipeline.sharing.roster.membership.others()
+    other.pipeline.sharing._take_over(name, beat)
     assert other.send(request(root)).wait().has(root) and other.fate(root) == "split"
     assert one.restart().wait().has(call)
 
