@@ -35,7 +35,7 @@ def serve(
     control: Annotated[str | None, _listen("The SDKs' control streams.", 4319)] = None,
     web: Annotated[str | None, _listen("Metrics and the API.", 4380)] = None,
 ) -> None:
-    from outrider_cli import sidecar
+    from outrider_cli import process
     from outrider_cli.config import load_settings
     from outrider_cli.demo import run_sample_agents
     from outrider_cli.reloading import Reloader
@@ -43,7 +43,7 @@ def serve(
     with reported():
         listeners = {"otlp_grpc": otlp_grpc, "otlp_http": otlp_http, "control": control, "web": web}
         configuration = Reloader(config, lambda: load_settings(config, data_dir=data_dir, forward=forward, **listeners))
-        sidecar.serve(configuration, run_sample_agents if context.info_name == "demo" else None)
+        process.serve(configuration, run_sample_agents if context.info_name == "demo" else None)
 
 
 for module in (inspection, orders, reports, outcomes, generate, copy_store):

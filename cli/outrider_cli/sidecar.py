@@ -1,26 +1,17 @@
 """Starts the sidecar's parts, and stops them in the order that loses nothing."""
 
 import asyncio
-import ctypes
-import gc
 import logging
 import os
-import platform
 import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from itertools import count
-
-import uvloop
 
 from outrider_access.guard import Guard
-from outrider_access.listeners import ListenError
-from outrider_access.secrets import UnusableSecret
 from outrider_cli.config import Settings
-from outrider_cli.data_directory import locked
 from outrider_cli.diagnosis import Diagnosis
 from outrider_cli.errors import Problem
 from outrider_cli.http_server import HttpServer
@@ -46,7 +37,6 @@ log = logging.getLogger("outrider")
 _DRAIN_SECONDS = 5
 # A replica's disk may never be back, so it drains for as long as it gets anywhere.
 _STALLED_SECONDS, _LONGEST_DRAIN = 15, 3_600
-_M_ARENA_MAX = -8
 
 # Runs beside the sidecar once that is ready, until it is cancelled.
 Companion = Callable[["Sidecar"], Coroutine[None, None, None]]
@@ -128,7 +118,7 @@ class Sidecar:
                     await asyncio.wait_for(self._await_opening(), _STALLED_SECONDS)
             sampling = tasks.create_task(receiver.sample())
             reloading = self._configuration.run(self._reconfigure)
-            periodic = (receiver.forwarder.run(), self.control.run(), reloading, self._prune(), _collect_garbage())
+            periodic = (receiver.forwarder.run(), self.control.run(), reloading, self._prune())
             chores = [tasks.create_task(work) for work in periodic]
             chores.append(tasks.create_task(self.guard.secrets.follow_files()))
             chores.append(tasks.create_task(self.outcomes.run()))
@@ -237,35 +227,3 @@ class Sidecar:
             except StoreError as error:
                 log.warning("cannot delete old trajectories: %s", error)
             await asyncio.sleep(retention.EVERY)
-
-
-async def _collect_garbage() -> None:
-    """By the clock, not by allocations: spans make no cycles, and under load the collector would walk them all."""
-    gc.freeze()
-    gc.disable()
-    for second in count(1):
-        await asyncio.sleep(1)
-        gc.collect(2 if second % 600 == 0 else 1 if second % 10 == 0 else 0)
-
-
-def serve(configuration: Reloader, companion: Companion | None = None) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    for name in ("outrider", "outrider_receiver", "outrider_control"):
-        logging.getLogger(name).setLevel(logging.INFO)
-    os.umask(0o077)
-    # Threads hand the GIL back this soon, so that a stop does not wait for a save.
-    sys.setswitchinterval(0.0005)
-
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise each thread that has once handled a large request keeps that much memory for itself.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-    async def main() -> None:
-        try:
-            sidecar = Sidecar(configuration)
-        except (ListenError, StoreError, UnusableSecret) as error:
-            raise Problem(str(error)) from None
-        await sidecar.run(companion)
-
-    with locked(configuration.first.data_dir):
-        uvloop.run(main())

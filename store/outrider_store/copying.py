@@ -6,9 +6,9 @@ from typing import Any
 from sqlalchemy import Connection, MetaData, Table, func, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 
+from outrider_store import schema
 from outrider_store.database import Database, StoreError
 
-_REVISION_TABLE = "alembic_version"
 # The driver would buffer a whole COPY that the server is slow to take.
 _BATCH_BYTES = 8 * 2**20
 _BYTES_PER_VALUE = 50
@@ -49,7 +49,7 @@ def _keep_others_out(source: Database) -> None:
 
 
 def _names(connection: Connection) -> set[str]:
-    return set(inspect(connection).get_table_names()) - {_REVISION_TABLE}
+    return set(inspect(connection).get_table_names()) - {schema.revisions.name}
 
 
 def _tables(connection: Connection, names: set[str]) -> list[Table]:

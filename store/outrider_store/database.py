@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 from sqlalchemy import URL, Connection, create_engine, event, make_url
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from outrider_store import schema
 
 CHANNEL = "outrider"
 # A replica that freezes in a transaction must not keep its locks from the others.
@@ -132,11 +131,9 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
             try:
-                command.upgrade(config, "head")
-            except CommandError as error:
+                schema.bring_up_to_date(connection)
+            except schema.FromNewerVersion as error:
                 raise StoreError(f"{self.name} was written by a newer Outrider: {error}") from None
         self._needs_migrating = False
 

@@ -4,49 +4,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Column, Connection, Double, Integer, LargeBinary, Table, Text, delete
+from sqlalchemy import Connection, delete
 
 from outrider_core.sampling.policy import Decided, Needs, Recalled
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict, describe_verdict
 from outrider_core.words import DAY
 from outrider_store.database import Database, with_keys, with_rows
-from outrider_store.tables import metadata
-
-# A row lives as long as its trajectory's.
-verdicts = Table(
-    "sampling_verdicts",
-    metadata,
-    Column("id", LargeBinary, primary_key=True),
-    Column("verdict", Integer, nullable=False),
-    # The replica that saved it first, and how much of that one's journal the verdict accounts for.
-    Column("writer", Text, nullable=False),
-    Column("position", BigInteger, nullable=False),
-)
-
-clocks = Table(
-    "sampling_clocks",
-    metadata,
-    Column("id", LargeBinary, primary_key=True),  # a digest of the next five, which may be too long for an index
-    *(Column(name, Text, nullable=False) for name in ("environment", "tenant", "kind", "name", "version")),
-    Column("started_at", Double, nullable=False),
-    Column("saved_at", Double, nullable=False),
-)
-
-failed_sessions = Table(
-    "sampling_failed_sessions",
-    metadata,
-    *(Column(name, Text, primary_key=True) for name in ("id", "environment", "tenant")),
-    Column("saved_at", Double, nullable=False),
-)
-
-# Traces are spread evenly over the replicas, so each ranks by its own, and a new one starts from another's.
-costs = Table(
-    "sampling_costs",
-    metadata,
-    *(Column(name, Text, primary_key=True) for name in ("agent_id", "environment", "tenant", "writer")),
-    Column("costs", LargeBinary, nullable=False),
-    Column("saved_at", Double, nullable=False),
-)
+from outrider_store.sampling_tables import clocks, costs, failed_sessions
 
 _DAYS_KEPT = ((clocks, 400), (failed_sessions, 90), (costs, 30))
 _NEW_VERDICTS = "INSERT INTO sampling_verdicts AS old (id, verdict, writer, position) VALUES {rows} ON CONFLICT (id)"

@@ -2,11 +2,11 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from msgspec.structs import replace
-from sqlalchemy import func, select, text
+from sqlalchemy import func, inspect, select, text
 
 from outrider_core.assembly.changes import Changes
 from outrider_core.words import Grade, Status
-from outrider_store import tables
+from outrider_store import schema, tables
 from outrider_store.database import Database, StoreError
 from outrider_store.queries import Filter
 from outrider_store.retention import prune
@@ -22,10 +22,32 @@ def rows(rig, table):
         return connection.scalar(select(func.count()).select_from(table))
 
 
-def test_the_migrations_give_todays_schema(rig):
-    rig.store.database.migrate()
-    with rig.store.database.reading() as connection:
+def described(connection):
+    found = inspect(connection)
+    return {
+        table: repr(
+            [
+                sorted((one["name"], str(one["type"]), one["nullable"]) for one in found.get_columns(table)),
+                found.get_pk_constraint(table)["constrained_columns"],
+                sorted(
+                    (one["name"], one["column_names"], one["unique"], *map(str, one["dialect_options"].values()))
+                    for one in found.get_indexes(table)
+                ),
+            ]
+        )
+        for table in found.get_table_names()
+    }
+
+
+def test_the_migrations_give_the_schema_of_a_new_store(rig):
+    with rig.store.database.writing() as connection:
+        new = described(connection)
+        for table in new:
+            connection.exec_driver_sql(f"DROP TABLE {table}")
+        schema.migrate(connection)
+        assert described(connection) == new
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert connection.scalar(select(schema.revisions.c.version_num)) == schema.REVISION
 
 
 def test_a_store_from_a_newer_version_is_refused(rig, url, cleanup):
