@@ -119,6 +119,12 @@ class Database:
             yield connection
 
     @contextmanager
+    def single_statement(self) -> Iterator[Connection]:
+        """Each is a transaction of its own."""
+        with self.reading() as connection:
+            yield connection.execution_options(isolation_level="AUTOCOMMIT")
+
+    @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """For reads that must agree with each other."""
         with self.reading() as connection:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, select, update
 
 from outrider_store import mail, tables
-from outrider_store.database import Database, notify, with_keys, with_rows
+from outrider_store.database import CHANNEL, Database, notify, with_keys, with_rows
 from outrider_store.tables import checkpoints, messages, replicas, writers
 
 ROSTER = "roster"
@@ -24,6 +24,14 @@ _BEAT = """
     UPDATE replicas SET beat = ?, is_watched = ?, about = ? WHERE name IN ({rows})
     RETURNING EXISTS (SELECT 1 FROM messages WHERE recipient = replicas.name), (SELECT sum(number) FROM figures)"""
 _OTHERS = "SELECT name, beat, is_watched, about FROM replicas WHERE name NOT IN ({rows})"
+# A stop waits for these two, so each is one round trip and does not wait for the disk.
+_HURRIED = "set_config('synchronous_commit', 'off', true)"
+_POST = f"""
+    WITH posted AS (INSERT INTO messages (recipient, body) VALUES {{rows}} RETURNING recipient)
+    SELECT pg_notify('{CHANNEL}', recipient), {_HURRIED} FROM posted"""
+_TAKE = f"""
+    WITH taken AS (DELETE FROM messages WHERE recipient IN ({{rows}}) RETURNING number, body)
+    SELECT body, {_HURRIED} FROM taken ORDER BY number"""
 _FREE = """
     UPDATE trajectories SET owner = NULL, version = version + 1, marks = handed.column2
     FROM (VALUES {rows}) AS handed WHERE id = handed.column1 AND owner = handed.column3 RETURNING id"""
@@ -106,12 +114,9 @@ class Membership:
 
     def post(self, bodies: Mapping[str, bytes]) -> None:
         """By recipient."""
-        with self._database.writing(durable=False) as connection:
-            with_rows(connection, "INSERT INTO messages (recipient, body) VALUES {rows}", list(bodies.items()))
-            for recipient in bodies:
-                notify(connection, recipient)
+        with self._database.single_statement() as connection:
+            with_rows(connection, _POST, list(bodies.items()))
 
     def take_messages(self) -> list[bytes]:
-        own = delete(messages).where(messages.c.recipient == self.name).returning(messages.c.number, messages.c.body)
-        with self._database.writing(durable=False) as connection:
-            return [row[1] for row in sorted(connection.execute(own))]
+        with self._database.single_statement() as connection:
+            return [row[0] for row in with_keys(connection, _TAKE, [self.name])]
