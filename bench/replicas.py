@@ -1,6 +1,7 @@
 """Measures replicas behind a real Collector, on its own PostgreSQL. Fails if a total is wrong or a span is lost."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable, Iterator
 from math import ceil
@@ -66,10 +67,11 @@ def main() -> None:
     options = parser.parse_args()
     for part in options.only:
         with postgres.server(durable=True) as database:
-            for name, text in _PARTS[part](database, options):
+            for name, rows in _PARTS[part](database, options):
+                text = f"{rows}\n\nThe machine's load average was {os.getloadavg()[0]:.0f} at the end."
                 print(f"{name}\n{text}\n", flush=True)
                 if options.write:
-                    marked = re.compile(rf"(<!-- bench.replicas: {name} -->\n)(\|.*\n)*")
+                    marked = re.compile(rf"(<!-- bench.replicas: {name} -->\n)(\|.*\n)*(\nThe machine's load.*\n)?")
                     _PAGE.write_text(marked.sub(rf"\g<1>{text}\n", _PAGE.read_text()))
 
 

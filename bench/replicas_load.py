@@ -70,6 +70,8 @@ def cost_of(database: Any, count: int, spans: int, prompts: bool) -> Cost:
             (after - earlier) / (load.totals.spans - warming) for earlier, after in zip(before, used(), strict=True)
         ]
         _check_the_store(cluster, load)
+        # On a busy machine the Collector runs out of patience and sends requests again.
+        spent[0] *= (load.totals.spans - warming) / (cluster.metrics.total("outrider_received_items_total") - warming)
     return Cost._make([*spent, load.totals.spans / load.totals.runs])
 
 

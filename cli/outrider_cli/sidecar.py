@@ -192,9 +192,8 @@ class Sidecar:
             await work
         except* Superseded:
             if not self.store.is_shared:
-                raise Problem(
-                    f"another Outrider has opened {self.store.database.name}; replicas need PostgreSQL"
-                ) from None
+                log.error("another Outrider has opened %s; replicas need PostgreSQL", self.store.database.name)
+                os._exit(1)
             if not self._is_stopping:
                 log.warning("the other replicas took this one for dead and took over its trajectories; restarting")
                 os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -106,3 +106,13 @@ def test_replicas_that_made_their_own_tokens_say_so(new_cluster):
     one, _ = new_cluster().add(2, env={})
     eventually(lambda: check(one, "replicas")["state"] == "fail")
     assert "other tokens" in one.log.read_text()
+
+
+def test_an_sqlite_file_has_one_sidecar_which_closes_what_the_last_left_open(new_sidecar, tmp_path):
+    store, spans = {"url": f"sqlite:///{tmp_path}/store.db"}, run()
+    first = new_sidecar(store=store).start()
+    stored(first.send(request(spans[0])), spans[0].trace_id)
+    second = new_sidecar(store=store).start()
+    second.send(request(spans[1])).when(spans[0].trace_id, "completed")
+    assert ledger(second)[0] == 1
+    assert first.process.wait(30) == 1 and "replicas need PostgreSQL" in first.log.read_text()

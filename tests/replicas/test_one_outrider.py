@@ -108,6 +108,7 @@ def test_a_run_whose_starts_and_spans_part_ways_counts_once(cluster, launch, mod
     call = Hanging.start(launch(a, **exporting_to(b)), model, name=(name := new_tag())).listed(c)
     eventually(lambda: cluster.metrics.total("agent_trajectories_active", environment="", grade="light") == 1)
     with c.client.stream("GET", f"{c.url}/api/trajectories/{call.id.hex()}/events", headers=c.bearer("viewer")) as live:
+        eventually(lambda: cluster.sql("SELECT 1 FROM replicas WHERE is_watched"))
         call.assert_finishes()
         numbers = [int(line[4:]) for line in live.iter_lines() if line.startswith("id: ")]
     assert numbers == [1, 2, 3, 4]

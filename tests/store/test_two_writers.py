@@ -13,7 +13,9 @@ from outrider_store import mail, tables
 from outrider_store.claims import claim
 from outrider_store.database import Database
 from outrider_store.membership import Membership, Superseded
-from tests.support.rig import finish
+from outrider_store.retention import prune_in_turn
+from outrider_store.settings import StoreSettings
+from tests.support.rig import START, finish
 from tests.support.spans import CHAT_USD, agent, chat, request, run, span
 
 
@@ -161,3 +163,11 @@ def test_sessions_and_baselines_add_up(pair):
 def test_one_of_many_gets_a_claim_until_it_runs_out(rig):
     for now in (100, 160):
         assert sum(together(lambda _, now=now: claim(rig.store.database, "work", now, now + 60), range(4))) == 1
+
+
+def test_replicas_take_turns_at_retention_and_all_know_the_size(new_rig, postgres_url):
+    rig = new_rig(url=postgres_url)
+    database, kept = rig.send(request(*run())).wait().store.database, StoreSettings()
+    size = prune_in_turn(database, kept, START)
+    assert prune_in_turn(database, StoreSettings(max_size=1), START + 30) == size > 0 and rig.listed()
+    assert prune_in_turn(database, StoreSettings(max_size=1), START + 60) == 0 and not rig.listed()

@@ -34,3 +34,7 @@ def upgrade() -> None:
     _table("spend_news", {"writer": sa.Text, "number": sa.BigInteger}, saved_at=sa.Double, settled=sa.LargeBinary)
     _table("claims", by_name, until=sa.Double)
     _table("figures", by_name, number=sa.BigInteger)
+    if op.get_bind().dialect.name == "postgresql":
+        # These are compressed already, and trying again costs PostgreSQL more than storing them.
+        op.execute("ALTER TABLE segments ALTER spans SET STORAGE EXTERNAL")
+        op.execute("ALTER TABLE mail ALTER steps SET STORAGE EXTERNAL")
