@@ -68,3 +68,22 @@ def test_events_run_from_history_into_live_and_end_with_the_trajectory(shared_si
     assert shared_sidecar.show(root.trace_id)["status"] == "completed"
     with stream(shared_sidecar, root.trace_id, **{"last-event-id": "4"}) as reply:
         assert list(events(reply)) == seen[4:]
+
+
+def test_frames_hold_only_what_the_page_lacks(shared_sidecar):
+    root = agent()
+    first, second = chat(root), tool(root)
+    eventually(lambda: shared_sidecar.send(request(first)).show(root.trace_id))
+    path = f"/api/trajectories/{root.trace_id.hex()}/frame"
+    whole = shared_sidecar.get(path).json()
+    same = shared_sidecar.get(path, after=whole["version"]).json()
+    assert (list(whole["steps"]), same["steps"], same["events"]) == ([first.span_id.hex()], {}, [])
+    assert (same.keys(), same["version"]) == (whole.keys(), whole["version"])
+    url, headers = f"{shared_sidecar.url}{path}s?after={whole['version']}", shared_sidecar.bearer("viewer")
+    with shared_sidecar.client.stream("GET", url, headers=headers) as reply:
+        frames = (json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: "))
+        assert next(frames)["events"] == []
+        shared_sidecar.send(request(second))
+        news = next(frames)
+    assert [(event["seq"], event["span_id"]) for event in news["events"]] == [(n, second.span_id.hex()) for n in (3, 4)]
+    assert news["steps"][second.span_id.hex()]["came_from"] == ["gpt-4o-mini"]

@@ -24,6 +24,7 @@ from outrider_web.trajectories import describe_stop, load
 # A longer run is drawn first, and its prompts and results follow.
 _MOST_STEPS_AT_ONCE = 500
 _NO_SEGMENTS = 2**31 - 2
+_NO_CHANGES: dict[str, object] = {"events": [], "cards": {}, "steps": {}, "graphs": None, "content": {}}
 Version = Annotated[int, Query(ge=0, lt=_NO_SEGMENTS)]
 
 
@@ -34,17 +35,15 @@ class _Frames:
         self._store = store
         self._record = Record(trace_id, settings)
         self._version = self._after = after
+        self._known: list[Segment] = []
         self._last: object = None
 
     def next(self, summary: Summary, segments: list[Segment], with_content: bool = True) -> dict[str, object]:
-        if known := [segment for segment in segments if segment.version <= self._after]:
-            self._add(known)
-            self._record.changes()
-        self._add(segments[len(known) :])
+        changes = self._changes(segments, with_content)
         trajectory = describe_summary(summary) | {"stop": describe_stop(self._store.orders.stop(summary.id), summary)}
         trajectory |= self._store.sampling.describe([summary.id])[0]
         frame = {"trajectory": trajectory, "version": self._version, "now": time.time() * 1000, "whole": with_content}
-        return frame | self._record.changes(with_content)
+        return frame | changes
 
     def as_event(self, summary: Summary, segments: list[Segment]) -> bytes:
         if not segments and summary == self._last:
@@ -52,6 +51,18 @@ class _Frames:
         self._last = summary
         frame = self.next(summary, segments)
         return _event(self._version, frame)
+
+    def _changes(self, segments: list[Segment], with_content: bool) -> dict[str, object]:
+        """Working them out takes the whole run, so that waits until there is something new."""
+        self._known += [segment for segment in segments if segment.version <= self._after]
+        if not (fresh := [segment for segment in segments if segment.version > self._after]):
+            return _NO_CHANGES
+        if self._known:
+            self._add(self._known)
+            self._record.changes()
+            self._known = []
+        self._add(fresh)
+        return self._record.changes(with_content)
 
     def _add(self, segments: list[Segment]) -> None:
         for segment in segments:
