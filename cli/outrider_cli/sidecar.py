@@ -13,7 +13,6 @@ from functools import partial
 from outrider_access.guard import Guard
 from outrider_cli.config import Settings
 from outrider_cli.diagnosis import Diagnosis
-from outrider_cli.errors import Problem
 from outrider_cli.http_server import HttpServer
 from outrider_cli.outcome_log import attach_outcome_log
 from outrider_cli.reloading import Reloader
