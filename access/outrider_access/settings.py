@@ -36,7 +36,7 @@ class AccessSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     viewer_token: SecretStr | None = None
-    """Reads the API and the pages. If unset, it is made at first start, as are the next four."""
+    """Reads the API and the pages."""
     webhook_token: SecretStr | None = None
     """Posts the alerts that stop agents."""
     operator_token: SecretStr | None = None

@@ -9,9 +9,8 @@ from typer import Option, Typer
 
 from outrider_cli import render
 from outrider_cli.client import Client
-from outrider_cli.errors import Problem, reported
-from outrider_cli.options import AsJson, Config, DataDir, Environment, Tenant, Url
-from outrider_cli.reports import Day
+from outrider_cli.errors import Problem
+from outrider_cli.options import AsJson, Environment, Since, Tenant, Until, with_client
 
 commands = Typer()
 
@@ -28,26 +27,25 @@ class Export(StrEnum):
 
 
 @commands.command()
+@with_client
 def outcomes(
+    client: Client,
     max_score: Annotated[float | None, Option(help="Only those whose lowest score is at most this.")] = None,
     min_score: Annotated[float | None, Option(help="Only those whose lowest score is at least this.")] = None,
     agent: Annotated[str | None, Option(metavar="NAME", help="Only this agent.")] = None,
     user: Annotated[str | None, Option(metavar="ID", help="Only this user.")] = None,
     session: Annotated[str | None, Option(metavar="ID", help="Only this session.")] = None,
     search: Annotated[str | None, Option(metavar="TEXT", help="Part of the request or the response.")] = None,
-    since: Day = None,
-    until: Day = None,
+    since: Since = None,
+    until: Until = None,
     environment: Environment = None,
     tenant: Tenant = None,
     newest: Annotated[bool, Option("--newest", help="Newest first, unscored ones too.")] = False,
-    limit: Annotated[int | None, Option(help=f"Default: {_SHOWN}, or all in an export.")] = None,
+    limit: Annotated[int | None, Option(help=f"The most records. Default: {_SHOWN}, or all in an export.")] = None,
     export: Annotated[Export | None, Option(help="Print whole records; `chat` is JSONL for fine-tuning.")] = None,
     erase_user: Annotated[
         list[str] | None, Option(metavar="ID", help="Remove this user's content from the store. May be repeated.")
     ] = None,
-    url: Url = None,
-    data_dir: DataDir = None,
-    config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """List the weakest outcomes, export them, or erase a user's content."""
@@ -63,20 +61,18 @@ def outcomes(
         "until": until and (until + timedelta(days=1, microseconds=-1)).isoformat(),
         "limit": limit,
     }
-    with reported():
-        client = Client.find(url, data_dir, config)
-        if erase_user:
-            if export or any(value is not None for value in wanted.values()):
-                raise Problem("--erase-user erases all of a user's content: only --environment and --tenant narrow it")
-            answer = client.post("/api/outcomes/erase", _ERASE_SECONDS, user_ids=erase_user, **scope)
-            done = f"Erased the content of {answer['trajectories']:,} trajectories."
-            render.print_json(answer) if as_json else print(done)
-        elif export:
-            client.copy("/api/outcomes", sys.stdout.buffer, **wanted, **scope, format=export, order=_order(newest))
-        else:
-            wanted["limit"] = _SHOWN if limit is None else limit
-            answer = client.get("/api/outcomes", **wanted, **scope, order=_order(newest, "weakest"))
-            render.print_json(answer) if as_json else _print(answer["outcomes"], client.base, newest)
+    if erase_user:
+        if export or any(value is not None for value in wanted.values()):
+            raise Problem("--erase-user erases all of a user's content: only --environment and --tenant narrow it")
+        answer = client.post("/api/outcomes/erase", _ERASE_SECONDS, user_ids=erase_user, **scope)
+        done = f"Erased the content of {answer['trajectories']:,} trajectories."
+        render.print_json(answer) if as_json else print(done)
+    elif export:
+        client.copy("/api/outcomes", sys.stdout.buffer, **wanted, **scope, format=export, order=_order(newest))
+    else:
+        wanted["limit"] = _SHOWN if limit is None else limit
+        answer = client.get("/api/outcomes", **wanted, **scope, order=_order(newest, "weakest"))
+        render.print_json(answer) if as_json else _print(answer["outcomes"], client.base, newest)
 
 
 def _order(newest: bool, otherwise: str | None = None) -> str | None:
