@@ -18,10 +18,12 @@ def copy_store(
     config: Config = None,
     data_dir: DataDir = None,
     source: Annotated[
-        Path | None, Option("--from", metavar="FILE", help="Default: outrider.db in the data directory.")
+        Path | None,
+        Option("--from", metavar="FILE", help="The SQLite file. Default: outrider.db in the data directory."),
     ] = None,
     to: Annotated[
-        str | None, Option(metavar="URL", help="Default: store.url, which keeps the password out of the process list.")
+        str | None,
+        Option(metavar="URL", help="The database. Default: store.url, which keeps the password off the command line."),
     ] = None,
 ) -> None:
     """Copy a stopped sidecar's SQLite store into an empty PostgreSQL database."""

@@ -7,8 +7,8 @@ from typer import Argument, Option, Typer
 
 from outrider_cli import render
 from outrider_cli.client import Client
-from outrider_cli.errors import Problem, reported
-from outrider_cli.options import AsJson, Config, DataDir, Url
+from outrider_cli.errors import Problem
+from outrider_cli.options import AsJson, with_client
 
 commands = Typer()
 TrajectoryId = Annotated[str, Argument(metavar="ID", help="The trace id, or its first 6 digits or more.")]
@@ -24,20 +24,21 @@ def full_id(client: Client, given: str) -> str:
 
 
 @commands.command()
+@with_client
 def ps(
-    status: Annotated[str | None, Option(help="Such as running, or failed,stopped.")] = None,
-    grade: Annotated[str | None, Option(help="light, middle, heavy or unknown.")] = None,
-    search: Annotated[str | None, Option("--search", "-q", help="Part of a name, agent, user or session.")] = None,
-    limit: Annotated[int, Option(min=1, max=10_000)] = 100,
-    url: Url = None,
-    data_dir: DataDir = None,
-    config: Config = None,
+    client: Client,
+    status: Annotated[
+        str | None, Option(metavar="WORDS", help="Only these, such as running or failed,stopped.")
+    ] = None,
+    grade: Annotated[str | None, Option(metavar="WORDS", help="Only these: light, middle, heavy or unknown.")] = None,
+    search: Annotated[
+        str | None, Option("--search", "-q", metavar="TEXT", help="Part of a name, agent, user or session.")
+    ] = None,
+    limit: Annotated[int, Option(metavar="N", min=1, max=10_000, help="The most rows to list.")] = 100,
     as_json: AsJson = False,
 ) -> None:
     """List trajectories, newest first."""
-    with reported():
-        client = Client.find(url, data_dir, config)
-        answer = client.get("/api/trajectories", status=status, grade=grade, q=search, limit=limit)
+    answer = client.get("/api/trajectories", status=status, grade=grade, q=search, limit=limit)
     if as_json:
         render.print_json(answer)
     else:
@@ -45,13 +46,10 @@ def ps(
 
 
 @commands.command()
-def show(
-    trajectory: TrajectoryId, url: Url = None, data_dir: DataDir = None, config: Config = None, as_json: AsJson = False
-) -> None:
+@with_client
+def show(client: Client, trajectory: TrajectoryId, as_json: AsJson = False) -> None:
     """Show one trajectory as a tree, with time, tokens and cost per call."""
-    with reported():
-        client = Client.find(url, data_dir, config)
-        answer = client.get(f"/api/trajectories/{full_id(client, trajectory)}", content=as_json)
+    answer = client.get(f"/api/trajectories/{full_id(client, trajectory)}", content=as_json)
     if as_json:
         render.print_json(answer)
     else:

@@ -18,7 +18,7 @@ app = Typer(
 
 
 def _listen(what: str, default: int) -> object:
-    return Option(metavar="HOST:PORT", help=f"{what} Default: 127.0.0.1:{default}")
+    return Option(metavar="HOST:PORT", help=f"Where to listen for {what}. Default: 127.0.0.1:{default}")
 
 
 @app.command("demo", help="Run the sidecar with sample agents at work.")
@@ -30,10 +30,10 @@ def serve(
     forward: Annotated[
         str | None, Option(metavar="URL", help="Where traces go on to: grpc://, grpcs://, http:// or https://.")
     ] = None,
-    otlp_grpc: Annotated[str | None, _listen("OTLP over gRPC.", 4317)] = None,
-    otlp_http: Annotated[str | None, _listen("OTLP over HTTP.", 4318)] = None,
-    control: Annotated[str | None, _listen("The SDKs' control streams.", 4319)] = None,
-    web: Annotated[str | None, _listen("Metrics and the API.", 4380)] = None,
+    otlp_grpc: Annotated[str | None, _listen("OTLP over gRPC", 4317)] = None,
+    otlp_http: Annotated[str | None, _listen("OTLP over HTTP", 4318)] = None,
+    control: Annotated[str | None, _listen("the SDKs' control streams", 4319)] = None,
+    web: Annotated[str | None, _listen("scrapes, the API and the pages", 4380)] = None,
 ) -> None:
     from outrider_cli import process
     from outrider_cli.config import load_settings

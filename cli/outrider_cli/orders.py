@@ -9,9 +9,9 @@ from typer import Argument, BadParameter, Context, Option, Typer
 
 from outrider_cli import render
 from outrider_cli.client import Client
-from outrider_cli.errors import Problem, reported
+from outrider_cli.errors import Problem
 from outrider_cli.inspection import TrajectoryId, full_id
-from outrider_cli.options import AsJson, Config, DataDir, Environment, Tenant, Url
+from outrider_cli.options import AsJson, Environment, Tenant, with_client
 
 commands = Typer()
 
@@ -32,10 +32,10 @@ def _seconds(text: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([\d.]+)(\w)", text))
 
 
-Agent = Annotated[str | None, Option(metavar="NAME")]
-User = Annotated[str | None, Option(metavar="ID")]
-Reason = Annotated[str, Option(help="For the audit log, and for the agent.")]
-For = Annotated[float | None, Option("--for", parser=_seconds, metavar="DURATION", help="Such as 15m, 1h or 7d.")]
+Agent = Annotated[str | None, Option(metavar="NAME", help="The agent. Give this or --user.")]
+User = Annotated[str | None, Option(metavar="ID", help="The user.")]
+Reason = Annotated[str, Option(metavar="TEXT", help="For the audit log, and for the agent.")]
+For = Annotated[float | None, Option("--for", parser=_seconds, metavar="DURATION", help="How long: 15m, 1h30m, 7d.")]
 
 
 def _report(answer: dict[str, Any], as_json: bool) -> None:
@@ -50,50 +50,49 @@ def _report(answer: dict[str, Any], as_json: bool) -> None:
 
 
 @commands.command()
+@with_client
 def stop(
+    client: Client,
     trajectory: Annotated[str | None, Argument(metavar="[ID]", help="The trace id, or its first digits.")] = None,
     agent: Annotated[str | None, Option(metavar="NAME", help="Stop all the runs of this agent instead.")] = None,
-    key: Annotated[str | None, Option(help="Default: OUTRIDER_STOP_KEY, the data directory, or a prompt.")] = None,
+    key: Annotated[
+        str | None,
+        Option(
+            "--key", metavar="KEY", help="The stop key. Default: OUTRIDER_STOP_KEY, the data directory, or a prompt."
+        ),
+    ] = None,
     reason: Reason = "",
     environment: Environment = None,
     tenant: Tenant = None,
-    url: Url = None,
-    data_dir: DataDir = None,
-    config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop a running trajectory. It cannot be undone."""
-    with reported():
-        if bool(trajectory) == bool(agent):
-            raise Problem("give either a trajectory's id or --agent")
-        if trajectory and (environment, tenant) != (None, None):
-            raise Problem("--environment and --tenant go with --agent")
-        client = Client.find(url, data_dir, config)
-        if key is None:
-            key = client.secret("stop_key") or (getpass("Stop key: ") if sys.stdin.isatty() else None)
-        if key is None:
-            raise Problem("no stop key: set OUTRIDER_STOP_KEY, or give the sidecar's --data-dir")
-        if trajectory:
-            answer = client.post(f"/api/trajectories/{full_id(client, trajectory)}/stop", key=key, reason=reason)
-        else:
-            scope = {"environment": environment, "tenant": tenant}
-            answer = client.post("/api/agents/stop", agent=agent, key=key, reason=reason, **scope)
+    if bool(trajectory) == bool(agent):
+        raise Problem("give either a trajectory's id or --agent")
+    if trajectory and (environment, tenant) != (None, None):
+        raise Problem("--environment and --tenant go with --agent")
+    if key is None:
+        key = client.secret("stop_key") or (getpass("Stop key: ") if sys.stdin.isatty() else None)
+    if key is None:
+        raise Problem("no stop key: set OUTRIDER_STOP_KEY, or give the sidecar's --data-dir")
+    if trajectory:
+        answer = client.post(f"/api/trajectories/{full_id(client, trajectory)}/stop", key=key, reason=reason)
+    else:
+        scope = {"environment": environment, "tenant": tenant}
+        answer = client.post("/api/agents/stop", agent=agent, key=key, reason=reason, **scope)
     _report(answer, as_json)
 
 
 @commands.command()
+@with_client
 def resume(
+    client: Client,
     trajectory: TrajectoryId,
-    note: Annotated[str, Option(help="What the waiting agent is told.")] = "",
-    url: Url = None,
-    data_dir: DataDir = None,
-    config: Config = None,
+    note: Annotated[str, Option(metavar="TEXT", help="What the waiting agent is told.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Resume a trajectory that waits for a person."""
-    with reported():
-        client = Client.find(url, data_dir, config)
-        answer = client.post(f"/api/trajectories/{full_id(client, trajectory)}/resume", note=note)
+    answer = client.post(f"/api/trajectories/{full_id(client, trajectory)}/resume", note=note)
     _report(answer, as_json)
 
 
@@ -101,7 +100,9 @@ def resume(
     "unblock", help="Lift the holds of an agent or a user. With --for, keep automatic ones off that long."
 )
 @commands.command("block", help="Refuse the model calls of an agent or a user, until `unblock` or for a time.")
+@with_client
 def change_holds(
+    client: Client,
     context: Context,
     agent: Agent = None,
     user: User = None,
@@ -109,27 +110,23 @@ def change_holds(
     reason: Reason = "",
     environment: Environment = None,
     tenant: Tenant = None,
-    url: Url = None,
-    data_dir: DataDir = None,
-    config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     lifts = context.info_name == "unblock"
     order = {"agent": agent, "user": user, "seconds": seconds, "environment": environment, "tenant": tenant}
-    with reported():
-        if bool(agent) == bool(user):
-            raise Problem("give either --agent or --user")
-        answer = Client.find(url, data_dir, config).post("/api/holds" + "/lift" * lifts, reason=reason, **order)
+    if bool(agent) == bool(user):
+        raise Problem("give either --agent or --user")
+    answer = client.post("/api/holds" + "/lift" * lifts, reason=reason, **order)
     if not as_json and answer["holds"]:
         print("Lifted:" if lifts else "In force:")
     _print_holds(answer, as_json)
 
 
 @commands.command()
-def holds(url: Url = None, data_dir: DataDir = None, config: Config = None, as_json: AsJson = False) -> None:
+@with_client
+def holds(client: Client, as_json: AsJson = False) -> None:
     """List the holds in force."""
-    with reported():
-        _print_holds(Client.find(url, data_dir, config).get("/api/holds"), as_json)
+    _print_holds(client.get("/api/holds"), as_json)
 
 
 def _print_holds(answer: dict[str, Any], as_json: bool) -> None:
@@ -149,16 +146,14 @@ def _print_holds(answer: dict[str, Any], as_json: bool) -> None:
 
 
 @commands.command()
+@with_client
 def audit(
-    limit: Annotated[int, Option(min=1, max=10_000)] = 50,
-    url: Url = None,
-    data_dir: DataDir = None,
-    config: Config = None,
+    client: Client,
+    limit: Annotated[int, Option(metavar="N", min=1, max=10_000, help="The most entries to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List the latest stops, blocks and resumes, refused ones too."""
-    with reported():
-        answer = Client.find(url, data_dir, config).get("/api/audit", limit=limit)
+    answer = client.get("/api/audit", limit=limit)
     if as_json:
         return render.print_json(answer)
     fields = ("action", "target", "result", "who", "reason")

@@ -2,19 +2,16 @@
 
 import csv
 import sys
-from datetime import datetime
 from typing import Annotated, Any
 
 from typer import Option, Typer
 
 from outrider_cli import render
 from outrider_cli.client import Client
-from outrider_cli.errors import reported
-from outrider_cli.options import AsJson, Config, DataDir, Environment, Tenant, Url
+from outrider_cli.options import AsJson, Environment, Since, Tenant, Until, with_client
 
 commands = Typer()
 
-Day = Annotated[datetime | None, Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="In UTC, and included.")]
 _COUNTS = ("calls", "unpriced_calls", "input_tokens", "output_tokens")
 _AMOUNTS = (*_COUNTS, "cost_usd", "assumed_usd")
 _NAMES = {"agent": "agent_id", "user": "user_id"}
@@ -28,28 +25,25 @@ def _cell(value: object) -> object:
 
 
 @commands.command()
+@with_client
 def cost(
+    client: Client,
     by: Annotated[
-        list[str] | None, Option(help="day, agent, model, user, environment or tenant; or several. Default: day.")
+        list[str] | None,
+        Option(metavar="WORDS", help="Group by any of day, agent, model, user, environment, tenant. Default: day."),
     ] = None,
-    since: Day = None,
-    until: Day = None,
+    since: Since = None,
+    until: Until = None,
     agent: Annotated[str | None, Option(metavar="NAME", help="Only this agent.")] = None,
     environment: Environment = None,
     tenant: Tenant = None,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
-    url: Url = None,
-    data_dir: DataDir = None,
-    config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """Report what was spent. The ledger goes back 400 days."""
     words = list(dict.fromkeys(word.strip() for word in ",".join(by or ["day"]).split(",")))
     days = {"since": since and since.date(), "until": until and until.date()}
-    with reported():
-        answer = Client.find(url, data_dir, config).get(
-            "/api/cost", by=",".join(words), agent_id=agent, environment=environment, tenant=tenant, **days
-        )
+    answer = client.get("/api/cost", by=",".join(words), agent_id=agent, environment=environment, tenant=tenant, **days)
     rows, groups = answer["rows"], [_NAMES.get(word, word) for word in words]
     if as_json:
         render.print_json(answer)
@@ -76,10 +70,10 @@ def _amounts(row: dict[str, Any]) -> list[str]:
 
 
 @commands.command()
-def doctor(url: Url = None, data_dir: DataDir = None, config: Config = None, as_json: AsJson = False) -> None:
+@with_client
+def doctor(client: Client, as_json: AsJson = False) -> None:
     """Check each link of the set-up, and say how to fix it. Exits with 1 if one is broken."""
-    with reported():
-        answer = Client.find(url, data_dir, config).get("/api/doctor")
+    answer = client.get("/api/doctor")
     if as_json:
         render.print_json(answer)
     for check in () if as_json else answer["checks"]:
