@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PLUGIN_ORG ?= outrider
 PLUGIN_ID := $(PLUGIN_ORG)-agents-app
 
-.PHONY: demo test lint protocol
+.PHONY: demo test lint docs protocol
 
 demo: $(VENV)/installed
 	$(BIN)/outrider demo --data-dir .cache/demo
@@ -19,6 +19,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The references of settings, metrics, commands and the API.
+docs: $(VENV)/installed
+	$(BIN)/python -m outrider_cli.reference .
 
 # The output of this old generator imports on protobuf 4 to 7; a newer one's does not.
 protocol:
