@@ -1,8 +1,12 @@
 """Deletes the oldest trajectories past the age or the size that the settings allow."""
 
+import logging
+import time
+
 from sqlalchemy import delete, func, or_, select
 
 from outrider_core.assembly.baselines import WINDOW_DAYS
+from outrider_core.steady_time import SteadyClock
 from outrider_core.words import ACTIVE, DAY
 from outrider_store import sampling
 from outrider_store.claims import claim, figure, set_figure
@@ -24,11 +28,26 @@ from outrider_store.tables import (
     writers,
 )
 
+log = logging.getLogger(__name__)
+
 _LEDGER_DAYS = 400
 # Each batch is a transaction of its own, so that saving never waits long.
 _BATCH = 1_000
 EVERY = 60
-_SIZE = "store_bytes"
+_SIZE, _PRUNED_AT = "store_bytes", "pruned_at"
+_LONGEST_DOWNTIME = 180 * DAY
+_clock, _started_at = SteadyClock("retention", DAY), time.monotonic()
+
+
+def trusted_time(database: Database) -> float:
+    """What to measure ages from. Deleting is final, so a clock that has leapt ahead is doubted for a day."""
+    now = min(time.time(), _clock.time())
+    with database.reading() as connection:
+        last = figure(connection, _PRUNED_AT)
+    if last and now > last + _LONGEST_DOWNTIME and time.monotonic() < _started_at + DAY:
+        log.warning("the clock is %d days past the store's last use, so age deletes nothing today", (now - last) // DAY)
+        return last + EVERY
+    return now
 
 
 def prune_in_turn(database: Database, settings: StoreSettings, now: float) -> int:
@@ -78,4 +97,5 @@ def prune(database: Database, settings: StoreSettings, now: float) -> int:
         connection.execute(delete(checkpoints).where(checkpoints.c.writer.in_(select(writers.c.name).where(long_gone))))
         connection.execute(delete(writers).where(long_gone))
         set_figure(connection, _SIZE, size)
+        set_figure(connection, _PRUNED_AT, int(now))
     return size
