@@ -1,12 +1,12 @@
 """The only way in: checks a request, and answers once it is on disk."""
 
 import re
-import time
 from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.log_events import only_gen_ai
 from outrider_receiver.forward.forwarder import Forwarder
 from outrider_receiver.journal import Journal

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,11 +17,21 @@ _LARGEST_SEGMENT = 32 * 2**20
 _RECENT_BYTES = 6 * 2**20
 
 
+async def patiently(append: Callable[[], Awaitable[None]]) -> None:
+    """For what no sender would retry."""
+    while True:
+        try:
+            return await append()
+        except OSError as error:
+            log.warning("cannot write the journal, trying again: %s", error.strerror)
+            await asyncio.sleep(2)
+
+
 class Journal:
     def __init__(self, directory: Path, limit: int) -> None:
         self.limit = limit
         self.files = Segments(directory, min(_LARGEST_SEGMENT, limit // 16))
-        self.end = self.files.end
+        self.end = self._end_at_start = self.files.end
         self.unwritten_bytes = 0
         # Called with each group of records once it is on disk.
         self.followers: list[Callable[[list[Entry]], None]] = []
@@ -47,6 +57,16 @@ class Journal:
         self.unwritten_bytes += len(record.payload)
         self._work.set()
         return written
+
+    def resume(self, name: str, saved: int) -> int:
+        """Where that reader starts, given the position that it had saved."""
+        if saved > self._end_at_start:
+            if self.end == self._end_at_start:
+                self.files.extend_to(saved)
+                self.end = self._end_at_start = saved
+            saved = self._end_at_start
+        self.cursors[name] = max(saved, self.start)
+        return self.cursors[name]
 
     def move_cursor(self, name: str, position: int) -> None:
         if self.cursors.get(name) != position:

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Protocol, TypeVar
 
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.assembly.assembler import Assembler
 from outrider_core.assembly.baselines import Baselines
 from outrider_core.assembly.changes import Changes
@@ -19,7 +20,7 @@ from outrider_core.settings import CoreSettings
 from outrider_core.words import DAY, Grade
 from outrider_receiver import progress
 from outrider_receiver.faults import Faults
-from outrider_receiver.journal import Journal
+from outrider_receiver.journal import Journal, patiently
 from outrider_receiver.metrics.counters import Counters
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.metrics.tally import tally
@@ -103,10 +104,9 @@ class Pipeline:
         self._restored = progress.replay((state for _, state in checkpoints), journal.start)
         self._checkpoint = checkpoints[-1][0] if checkpoints else 0
         self._changes_since_whole = len(self._restored.marks) + len(self._restored.counters) + len(checkpoints)
-        self._position = self._saved_position = min(max(self._restored.position, journal.start), journal.end)
+        self._position = self._saved_position = journal.resume(_CURSOR, self._restored.position)
         self._clock = progress.Clock(self._restored.clock)
         self._counters.restore(self._restored.counters)
-        journal.cursors[_CURSOR] = self._position
 
     async def await_the_store(self) -> None:
         """Before `run`, if PostgreSQL was not there at the start."""
@@ -307,13 +307,7 @@ class Pipeline:
         """Before the save: after a crash between the two, a summary is sent twice rather than never."""
         for at in range(0, len(changes.endings), 256):
             for tenant, (request, spans) in summary_requests(changes.endings[at : at + 256]).items():
-                while True:
-                    try:
-                        await self._journal.append(Record(Kind.OUTBOUND, tenant, request, spans, now))
-                        break
-                    except OSError as error:
-                        log.warning("cannot write the journal, trying again: %s", error.strerror)
-                        await asyncio.sleep(2)
+                await patiently(partial(self._journal.append, Record(Kind.OUTBOUND, tenant, request, spans, now)))
 
     def _next_checkpoint(self, changes: Changes) -> Checkpoint:
         runs, sealed = self.assembler.runs, self.assembler.sealed

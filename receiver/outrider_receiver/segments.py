@@ -5,6 +5,7 @@ import os
 import uuid
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from isal.isal_zlib import crc32
@@ -22,6 +23,11 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.flush()
         _sync(file.fileno())
     draft.replace(path)
+
+
+def _payload(descriptor: int, entry: Entry, start: int) -> bytes | None:
+    payload = os.pread(descriptor, entry.size, entry.end - entry.size - start)
+    return payload if crc32(payload) == entry.checksum else None
 
 
 class Segments:
@@ -49,7 +55,14 @@ class Segments:
         start = self.starts[-1]
         path = self._path(start)
         size = path.stat().st_size
-        end = max((entry.end for entry in self._scan_file(start, start, start + size, quiet=True)), default=start)
+        end = start
+        entries = list(self._scan_file(start, start, start + size, quiet=True))
+        with path.open("rb") as file:
+            # A file may have grown before its data reached the disk.
+            for entry in reversed(entries):
+                if _payload(file.fileno(), entry, start) is not None:
+                    end = entry.end
+                    break
         if end - start < size:
             log.warning("dropping %d half-written bytes at the end of %s", start + size - end, path)
             os.truncate(path, end - start)
@@ -71,8 +84,25 @@ class Segments:
             previous, self._descriptor = self._descriptor, self._open(self.end)
             os.close(previous)
 
+    def extend_to(self, position: int) -> None:
+        """For a reader that had come further than what is left. New records there would pass for old ones."""
+        if position > self.end:
+            log.error("%s has lost its last %d bytes", self.directory, position - self.end)
+            self.end = position
+            self.roll()
+
+    def _mend(self) -> None:
+        """A record anywhere but at its position, or in a file that someone has deleted, could never be read."""
+        found, size = os.fstat(self._descriptor), self.end - self.starts[-1]
+        if not found.st_nlink or found.st_size < size:
+            previous, self._descriptor = self._descriptor, self._open(self.end)
+            os.close(previous)
+        elif found.st_size > size:
+            os.ftruncate(self._descriptor, size)
+
     def append(self, records: list[Record]) -> list[Entry]:
         """On disk when it returns, and not there at all when it raises."""
+        self._mend()
         if self.end - self.starts[-1] >= self._segment_size:
             self.roll()
         entries, position = [], self.end
@@ -97,19 +127,20 @@ class Segments:
                 yield from self._scan_file(start, max(position, start), min(following, end))
 
     def _scan_file(self, start: int, position: int, end: int, quiet: bool = False) -> Iterator[Entry]:
-        with self._path(start).open("rb", buffering=0) as file:
-            while position < end:
-                entry = decode_header(os.pread(file.fileno(), LONGEST_HEADER, position - start), position)
+        whole_to = position
+        with suppress(FileNotFoundError), self._path(start).open("rb", buffering=0) as file:
+            while position < end and (header := os.pread(file.fileno(), LONGEST_HEADER, position - start)):
+                entry = decode_header(header, position)
                 if entry is not None and entry.end <= end:
+                    if position > whole_to and not quiet:
+                        self._note_damage(position - whole_to, whole_to)
                     yield entry
-                    position = entry.end
-                    continue
-                ahead = os.pread(file.fileno(), 65_536, position - start + 1)
-                found = ahead.find(MAGIC)
-                skipped = min(1 + (found if found >= 0 else 65_536 - len(MAGIC)), end - position)
-                if not quiet:
-                    self._note_damage(skipped, position)
-                position += skipped
+                    position = whole_to = entry.end
+                else:
+                    found = os.pread(file.fileno(), 65_536, position - start + 1).find(MAGIC)
+                    position += 1 + (found if found >= 0 else 65_536 - len(MAGIC))
+        if end > whole_to and not quiet:
+            self._note_damage(end - whole_to, whole_to)
 
     def read(self, entries: list[Entry]) -> list[bytes]:
         """The payload of each entry; empty, which is a valid request, where it is damaged."""
@@ -119,12 +150,12 @@ class Segments:
             for entry in entries:
                 start = starts[bisect_right(starts, entry.position) - 1]
                 if start not in opened:
-                    opened[start] = os.open(self._path(start), os.O_RDONLY)
-                payload = os.pread(opened[start], entry.size, entry.end - entry.size - start)
-                if crc32(payload) != entry.checksum:
+                    with suppress(FileNotFoundError):
+                        opened[start] = os.open(self._path(start), os.O_RDONLY)
+                payload = _payload(opened[start], entry, start) if start in opened else None
+                if payload is None:
                     self._note_damage(entry.size, entry.position)
-                    payload = b""
-                payloads.append(payload)
+                payloads.append(payload or b"")
         finally:
             for descriptor in opened.values():
                 os.close(descriptor)

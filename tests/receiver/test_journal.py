@@ -1,4 +1,5 @@
 import asyncio
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,45 @@ def test_a_torn_tail_is_cut_off(tmp_path, missing):
     files = Segments(tmp_path, 10_000)
     files.append([record(b"3")])
     assert (payloads(files), files.damaged_bytes) == ([b"1" * 100, b"3"], 0)
+
+
+@pytest.mark.parametrize("zeroed", [1, 100, 180])
+def test_so_is_one_whose_file_had_grown_before_its_data_came(tmp_path, zeroed):
+    Segments(tmp_path, 10_000).append([record(digit * 100) for digit in (b"1", b"2", b"3")])
+    [path] = tmp_path.glob("*.log")
+    path.write_bytes(path.read_bytes()[:-zeroed] + bytes(zeroed))
+    files = Segments(tmp_path, 10_000)
+    files.append([record(b"4")])
+    whole = [b"1" * 100, b"2" * 100][: 1 if zeroed > 100 else 2]
+    assert (payloads(files), files.damaged_bytes) == ([*whole, b"4"], 0)
+
+
+def test_a_position_that_a_reader_has_passed_is_never_used_again(tmp_path):
+    _, last = Segments(tmp_path, 10_000).append([record(b"1" * 100), record(b"2" * 100)])
+    [path] = tmp_path.glob("*.log")
+    path.write_bytes(path.read_bytes()[:-50])
+    assert Journal(tmp_path, 160_000).resume("reader", last.end) == last.end
+    files = Segments(tmp_path, 10_000)
+    files.append([record(b"3")])
+    assert files.read(list(files.scan(last.end, files.end))) == [b"3"]
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"")], ids=["deleted", "emptied"])
+def test_a_file_that_someone_removes_costs_only_its_own_records(tmp_path, harm):
+    files = Segments(tmp_path, 10_000)
+    [lost] = files.append([record(b"1" * 100)])
+    harm(*tmp_path.glob("*.log"))
+    files.append([record(b"2")])
+    assert (payloads(files), files.damaged_bytes) == ([b"2"], lost.end)
+    assert files.read([lost]) == [b""]
+    assert payloads(Segments(tmp_path, 10_000)) == [b"2"]
+
+
+def test_what_a_failed_write_left_behind_displaces_no_record(tmp_path):
+    files = Segments(tmp_path, 10_000)
+    next(tmp_path.glob("*.log")).write_bytes(b"half a record")
+    files.append([record(b"1")])
+    assert payloads(files) == [b"1"]
 
 
 @pytest.mark.parametrize("offset", [0, 9, 60])

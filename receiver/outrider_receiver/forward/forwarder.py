@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.catalogue import Reading
 from outrider_receiver.forward import transports
 from outrider_receiver.forward.courier import Courier
@@ -53,6 +53,7 @@ class Forwarder:
         self.lanes: dict[tuple[Signal, str], Lane] = {}
         self._delivered_at = -float("inf")
         self._saved = self._load()
+        self._cannot_save = False
         # What waits for a destination that is no longer set stays, in case it was left out by mistake.
         self._stranded: dict[tuple[Signal, str], int] = {}
         self._resume()
@@ -95,6 +96,7 @@ class Forwarder:
         saved, journal = self._saved, self._journal
         behind = {(signal, tenant): position for signal, tenant, position in saved.lanes}
         first = min((saved.sorted_to, *behind.values()))
+        journal.resume(_CURSOR, saved.sorted_to)
         journal.cursors[_CURSOR] = first
         self._sort(
             entry
@@ -136,11 +138,12 @@ class Forwarder:
         old_end = starts[max(len(starts) // 4, 1)]
         for lane in list(self.lanes.values()):
             if self._drops and journal.size > _DROP_ABOVE * journal.limit:
-                dropped = lane.take_before(old_end)
-                self._health.add(catalogue.FORWARD_DROPPED, sum(entry.size for entry in dropped), lane.courier.signal)
-                lane.release(dropped)
+                while dropped := await lane.take_before(old_end):
+                    self._health.add(catalogue.FORWARD_DROPPED, sum(one.size for one in dropped), lane.courier.signal)
+                    lane.release(dropped)
             elif lane.problem and backlog < 0.9 * journal.size and journal.passed_by_others(_CURSOR) >= old_end:
-                await self._move_up(lane, lane.take_before(old_end))
+                while stuck := await lane.take_before(old_end):
+                    await self._move_up(lane, stuck)
 
     async def _move_up(self, lane: Lane, entries: list[Entry]) -> None:
         try:
@@ -168,10 +171,12 @@ class Forwarder:
         if progress != self._saved:
             try:
                 await in_thread(write_atomically, self._path, msgspec.json.encode(progress))
-                self._saved = progress
+                self._saved, self._cannot_save = progress, False
             except OSError as error:
                 # A full disk must still be able to drain. After a crash, what is left is sent again.
-                log.warning("cannot save the forwarding position: %s", error)
+                if not self._cannot_save:
+                    log.warning("cannot save the forwarding position: %s", error)
+                self._cannot_save = True
         self._journal.move_cursor(_CURSOR, _first_needed(progress))
 
     async def close(self, patience: float) -> None:

@@ -6,6 +6,8 @@ import random
 import time
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
 
 from outrider_core import catalogue
 from outrider_receiver.faults import describe_fault
@@ -13,7 +15,8 @@ from outrider_receiver.forward.courier import Courier, Piece, divide
 from outrider_receiver.forward.transports import Cause, Failure
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.health import Health
-from outrider_receiver.records import Entry, Kind, Record, Signal
+from outrider_receiver.records import SIGNAL_OF, Entry, Kind, Record, Signal
+from outrider_receiver.threads import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +25,19 @@ _SENDERS = 4
 # Small requests are joined up to this size.
 _BATCH_BYTES = 2**20
 _ROOM_SECONDS = 0.02
+# Requests past these are looked up in the journal when their turn comes, so that an outage takes no memory.
+_MOST_LISTED = 4_096
 _OUTBOUND_KIND = {Signal.TRACES: Kind.OUTBOUND, Signal.LOGS: Kind.LOGS, Signal.METRICS: Kind.METRICS}
+
+
+@dataclass(slots=True)
+class _Stretch:
+    """All of a lane's requests in one part of the journal."""
+
+    first: Entry
+    end: int = 0
+    size: int = 0
+    room: int = _MOST_LISTED
 
 
 class Lane:
@@ -36,6 +51,8 @@ class Lane:
         self._journal = journal
         self._health = health
         self._queue: deque[Entry] = deque()
+        self._unlisted: deque[_Stretch] = deque()  # they follow the queue
+        self._listing = asyncio.Lock()
         # Requests that failed with an error that may be their own. Each is tried alone, between the others.
         self._suspects: deque[Entry] = deque()
         self._taken: dict[int, Entry] = {}
@@ -43,9 +60,29 @@ class Lane:
         self._suspects_turn = False
 
     def add(self, entry: Entry) -> None:
-        self._queue.append(entry)
+        if self._unlisted or len(self._queue) >= _MOST_LISTED:
+            if not (self._unlisted and self._unlisted[-1].room):
+                self._unlisted.append(_Stretch(entry))
+            last = self._unlisted[-1]
+            last.end, last.size, last.room = entry.end, last.size + entry.size, last.room - 1
+        else:
+            self._queue.append(entry)
         self.backlog_bytes += entry.size
         self._start_sender()
+
+    async def _refill(self) -> None:
+        async with self._listing:
+            while self._unlisted and not self._queue:
+                stretch = self._unlisted[0]
+                stretch.room = 0
+                entries = await in_thread(self._entries_of, stretch)
+                self._unlisted.popleft()
+                self._queue += entries
+                self.backlog_bytes += sum(entry.size for entry in entries) - stretch.size  # less what is damaged
+
+    def _entries_of(self, stretch: _Stretch) -> list[Entry]:
+        found = self._journal.files.scan(stretch.first.position, stretch.end)
+        return [one for one in found if one.tenant == self.tenant and SIGNAL_OF.get(one.kind) is self.courier.signal]
 
     def _start_sender(self) -> None:
         if len(self.senders) < (_SENDERS if self.backlog_bytes > _BATCH_BYTES and not self.problem else 1):
@@ -54,11 +91,13 @@ class Lane:
             sender.add_done_callback(self.senders.discard)
 
     def oldest(self) -> Entry | None:
-        heads = (*self._taken.values(), *self._suspects, *([self._queue[0]] if self._queue else ()))
+        heads = [*self._taken.values(), *self._suspects, *islice(self._queue, 1)]
+        heads += [stretch.first for stretch in islice(self._unlisted, 1)]
         return min(heads, key=lambda entry: entry.position, default=None)
 
-    def take_before(self, position: int) -> list[Entry]:
-        """Hands over the waiting entries that lie before a position. They stay pinned until `release`."""
+    async def take_before(self, position: int) -> list[Entry]:
+        """Hands over some of the waiting entries that lie before a position. They stay pinned until `release`."""
+        await self._refill()
         taken = [entry for entry in self._suspects if entry.position < position]
         self._suspects = deque(entry for entry in self._suspects if entry.position >= position)
         while self._queue and self._queue[0].position < position:
@@ -88,7 +127,7 @@ class Lane:
         await asyncio.gather(*(self._journal.append(Record(kind, self.tenant, *request)) for request in requests))
 
     async def _send_all(self) -> None:
-        while self._queue or self._suspects:
+        while self._queue or self._suspects or self._unlisted:
             if self.backlog_bytes < _BATCH_BYTES:
                 await asyncio.sleep(_ROOM_SECONDS)  # each call has a cost, so let small requests gather
             async with self.courier.room_for_retries if self.problem else self.courier.room:
@@ -100,16 +139,18 @@ class Lane:
 
     async def _send_next(self) -> float:
         """Returns how long to pause."""
-        batch = self._next_batch()
-        if not batch:
-            return 0
+        batch: list[Entry] = []
         try:
+            await self._refill()
+            if not (batch := self._next_batch()):
+                return 0
             if failure := await self._deliver(batch):
                 self.release(batch)
                 return self._note(failure)
         except Exception as error:
             failure = _as_failure(error)
-            if failure.cause is Cause.UNCLEAR:
+            # When this many fail, the fault is the destination's.
+            if failure.cause is Cause.UNCLEAR and (self._suspects_turn or len(self._suspects) < 2 * _MOST_LISTED):
                 self._suspects += [self._taken.pop(entry.position) for entry in batch]
             else:
                 self.put_back(batch)

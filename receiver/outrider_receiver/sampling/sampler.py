@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +20,7 @@ from outrider_core.sampling.settings import SamplingSettings
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict
 from outrider_core.words import ACTIVE
 from outrider_receiver.faults import Faults
-from outrider_receiver.journal import Journal
+from outrider_receiver.journal import Journal, patiently
 from outrider_receiver.metrics.counters import Counters
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.pausing import in_slices
@@ -134,8 +133,7 @@ class Sampler:
         except StoreError as error:
             self.sorter.complain(error)
             verdicts |= {trace_id: min(verdicts[trace_id], Verdict.SPOOL_FULL) for trace_id in endings}
-            with suppress(OSError):
-                await self.sorter.send_summaries(list(endings.values()), verdicts)
+            await patiently(lambda: self.sorter.send_summaries(list(endings.values()), verdicts))
 
     async def follow(self, proposal: Proposal) -> None:
         """After the save: a trace is dropped only once no replay can decide otherwise."""

@@ -6,7 +6,6 @@ cannot lose it. Nothing here waits for the store.
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -14,6 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.assembly.endings import Ending
 from outrider_core.assembly.summary_span import summary_requests
 from outrider_core.faults import OnFault
@@ -99,7 +99,7 @@ class Sorter:
         self, journal: Journal, spool: Spool, reading: SharedReading, health: Health, on_fault: OnFault, start: int
     ) -> None:
         self.spool = spool
-        self.position = journal.cursors[_CURSOR] = min(max(start, journal.start), journal.end)
+        self.position = journal.resume(_CURSOR, start)
         self._journal = journal
         self._reading = reading
         self._health = health
