@@ -15,13 +15,16 @@ from outrider_store.sampling_tables import clocks, costs, failed_sessions
 _DAYS_KEPT = ((clocks, 400), (failed_sessions, 90), (costs, 30))
 _NEW_VERDICTS = "INSERT INTO sampling_verdicts AS old (id, verdict, writer, position) VALUES {rows} ON CONFLICT (id)"
 _RULING = "id, verdict, writer, position"
+# A drop is made a split while mail for its trace is unread: that may bring an error.
 _MERGE_VERDICTS = f"""{_NEW_VERDICTS} DO UPDATE SET
     verdict = CASE
         WHEN old.verdict = {DROPPED} OR old.verdict < excluded.verdict THEN old.verdict
-        WHEN old.verdict = {WAITING} AND old.writer <> excluded.writer AND excluded.verdict > {Verdict.SPLIT}
+        WHEN old.verdict = {WAITING} AND old.writer NOT IN ('', excluded.writer) AND excluded.verdict > {Verdict.SPLIT}
+            AND (excluded.writer <> '' OR (excluded.verdict = {DROPPED} AND old.id IN (SELECT trace_id FROM mail)))
             THEN {Verdict.SPLIT}
         ELSE excluded.verdict END,
-    position = CASE WHEN old.verdict = {WAITING} THEN excluded.position ELSE old.position END
+    writer = CASE WHEN old.verdict = {WAITING} AND old.writer = '' THEN excluded.writer ELSE old.writer END,
+    position = CASE WHEN old.verdict = {WAITING} AND excluded.writer <> '' THEN excluded.position ELSE old.position END
     RETURNING {_RULING}"""
 _OVERRULE = f"""
     UPDATE sampling_verdicts SET verdict = CASE WHEN verdict = {DROPPED} THEN {INCOMPLETE} ELSE ? END
@@ -71,6 +74,11 @@ class Sampling:
         with self._database.reading() as connection:
             return _rulings(with_keys(connection, query, trace_ids))
 
+    def open_elsewhere(self, trace_ids: Iterable[bytes], writer: str) -> set[bytes]:
+        query = "SELECT id FROM trajectories WHERE owner <> ? AND id IN ({rows})"
+        with self._database.reading() as connection:
+            return {row[0] for row in with_keys(connection, query, trace_ids, [writer])}
+
     def describe(self, trace_ids: Sequence[bytes]) -> list[dict[str, str | None]]:
         """For the API: what became of each trace."""
         found = self.rulings(trace_ids)
@@ -85,15 +93,25 @@ class Sampling:
 
 
 def save(
-    connection: Connection, decided: Decided, saved_before: Collection[bytes], writer: str, position: int, now: float
+    connection: Connection,
+    decided: Decided,
+    saved_before: Collection[bytes],
+    only_announced: Collection[bytes],
+    writer: str,
+    position: int,
+    now: float,
 ) -> dict[bytes, Ruling]:
     """Merges one replica's verdicts with the stored ones, and returns those that stand.
 
-    A drop is final, a trace that waits at another replica is kept, and so is one that was saved without sampling.
+    A drop is final, a trace that waits at two replicas is kept, and so is one that was saved without sampling.
+    Of those `only_announced`, this replica has an SDK's reports and no exported span, which makes no split.
     """
     unsampled = [(trace_id, int(Verdict.UNSAMPLED), writer, position) for trace_id in sorted(saved_before)]
     with_rows(connection, f"{_NEW_VERDICTS} DO NOTHING", unsampled)
-    proposed = [(trace_id, int(verdict), writer, position) for trace_id, verdict in sorted(decided.verdicts.items())]
+    proposed = [
+        (trace_id, int(verdict), "" if trace_id in only_announced else writer, position)
+        for trace_id, verdict in sorted(decided.verdicts.items())
+    ]
     standing = with_rows(connection, _MERGE_VERDICTS, proposed)
     with_rows(connection, _SAVE_FAILED, [(*key, now) for key in sorted(decided.failed_sessions)])
     with_rows(connection, _SAVE_COSTS, [(*agent, writer, packed, now) for agent, packed in decided.costs.items()])

@@ -10,7 +10,7 @@ verdicts = Table(
     metadata,
     Column("id", LargeBinary, primary_key=True),
     Column("verdict", Integer, nullable=False),
-    # The replica that saved it first, and how much of that one's journal the verdict accounts for.
+    # The first replica that had spans of it, if any, and how much of that one's journal the verdict accounts for.
     Column("writer", Text, nullable=False),
     Column("position", BigInteger, nullable=False),
 )

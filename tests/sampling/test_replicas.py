@@ -3,7 +3,7 @@
 import pytest
 
 from outrider_core.words import DAY
-from tests.support.spans import agent, chat, request, run, span
+from tests.support.spans import agent, chat, request, run, span, tool
 
 
 @pytest.fixture
@@ -22,6 +22,37 @@ def test_a_split_trace_is_kept_by_both(pair, at_once, order):
     one.save()
     assert other.save().has(second) and one.wait().wait().has(first) and one.fate(first) == "split"
     assert [summary["outrider.sampling.reason"] for summary in one.summaries(first)] == ["split"]
+
+
+def announce(replica, root, **resource):
+    """As an SDK reports the start of a run on its control stream."""
+    started = type(root).FromString(root.SerializeToString())
+    started.end_time_unix_nano = 0
+    replica.send(request(started, resource=resource), live=True)
+
+
+@pytest.mark.parametrize("owner", ["stream", "spans"])
+def test_an_sdks_stream_at_another_replica_is_no_split(pair, owner):
+    (stream, spans), plain, failed = pair, run(), run(error="boom")
+    plain.insert(0, tool(plain[-1], error="tried again"))
+    for its in (plain, failed):
+        if owner == "spans":
+            spans.send(request(*its[:-1]))
+        announce(stream, its[-1])
+        stream.send(request(its[0]), live=True)  # as for a budget check
+        spans.send(request(*its))
+    for _ in range(3):
+        stream.wait(), spans.wait()
+    assert [stream.fate(its[-1]) for its in (plain, failed)] == ["dropped", "failed"]
+    assert spans.has(*failed) and not spans.has(*plain)
+    assert [len(replica.sampler.sorter.spool.waiting(0, 9)) for replica in pair] == [0, 0]
+
+
+def test_a_new_version_is_known_from_the_stream_alone(new_replica, postgres_url):
+    (stream, spans), its = (new_replica(url=postgres_url, new_version_hours=48) for _ in range(2)), run()
+    announce(stream, its[-1], **{"service.version": "2"})
+    spans.send(request(*its, resource={"service.version": "2"}))
+    assert stream.wait().wait().fate(its[-1]) == "new_version" and spans.wait().has(*its)
 
 
 def test_an_ordinary_span_at_another_replica_splits_a_trace_too(pair):

@@ -48,12 +48,15 @@ class Proposal:
     now: float
     saved_before: list[bytes]
     ended: list[bytes]
+    only_announced: set[bytes] = field(default_factory=set)
     decided: Decided = field(default_factory=Decided)
     standing: dict[bytes, Ruling] = field(default_factory=dict)
 
     def write(self, connection: Connection) -> None:
         self.standing = {}  # an earlier try may have been rolled back
-        self.standing = sampling.save(connection, self.decided, self.saved_before, self.writer, self.position, self.now)
+        self.standing = sampling.save(
+            connection, self.decided, self.saved_before, self.only_announced, self.writer, self.position, self.now
+        )
 
 
 class Sampler:
@@ -105,6 +108,8 @@ class Sampler:
         await sorter.sorted_to(position)
         try:
             known, versions = await sorter.ask(self._spool.look_up, updates) if updates else ({}, {})
+            if self._is_shared and (updates or changes.mail):
+                proposal.only_announced = await sorter.ask(self._spool.without_spans, {*updates, *changes.mail})
         except StoreError as error:
             sorter.complain(error)
             known, versions = dict.fromkeys(updates, Verdict.SPOOL_FULL), {}
@@ -121,8 +126,8 @@ class Sampler:
                 verdicts[trace_id] = min(verdict, verdicts[trace_id])
             if verdict is INCOMPLETE and (summary := updates[trace_id].summary).status not in ACTIVE:
                 endings.setdefault(trace_id, Ending(summary, b"", False))  # its first was dropped, as was its top span
-        for trace_id in changes.mail:  # it is open at another replica, which has the other spans
-            verdicts[trace_id] = min(verdicts.get(trace_id, WAITING), Verdict.SPLIT)
+        for trace_id in changes.mail:  # it is open at another replica, and the store finds out if that has spans too
+            verdicts.setdefault(trace_id, WAITING)
         if endings:
             await self._hold(endings, verdicts)
         return proposal
@@ -175,10 +180,12 @@ class Sampler:
             return
         self._reviewed_to = waiting[-1][0] if len(waiting) == _AT_ONCE else 0
         if waiting:
+            unknown = {trace_id for _, trace_id, seen_at in waiting if seen_at < position and not is_open(trace_id)}
+            if unknown:  # asked first: one that ends meanwhile has its verdict by the next question
+                unknown -= await ask(self._store.open_elsewhere, unknown, self._journal.files.name)
             rulings = await ask(self._store.rulings, [trace_id for _, trace_id, _ in waiting])
             decided = {trace_id for trace_id, ruling in rulings.items() if ruling.verdict is not WAITING}
-            unknown = (one for _, one, seen_at in waiting if seen_at < position and one not in decided)
-            await self._apply(rulings, [trace_id for trace_id in unknown if not is_open(trace_id)])
+            await self._apply(rulings, list(unknown - decided))
 
     async def _report(self, ask: Ask) -> None:
         while kept := await self.sorter.ask(self._spool.unreported, _AT_ONCE):

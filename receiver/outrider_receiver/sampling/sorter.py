@@ -71,7 +71,7 @@ class _Round:
             if (held := self.held.get(trace_id)) is None:
                 held = self.held[trace_id] = Held(self.versions.setdefault(trace_id, set()))
             held.seen_at = entry.position
-            if trace_id in seen.with_errors:
+            if trace_id in seen.with_errors and entry.kind is Kind.SAMPLED:
                 held.error_at = entry.position
 
     def place(self, pieces: list[Piece], seen: Sighting) -> None:
@@ -212,6 +212,7 @@ class Sorter:
             distinct = dict.fromkeys(trace_ids)
             round.note(entry, distinct, seen)
             if entry.kind is not Kind.SAMPLED:
+                round.place([], seen)  # for the versions: the exported spans may go to another replica
                 continue
             pieces = [Piece(OTHERS, entry.tenant, entry.items, request)]
             if apart := {trace_id for trace_id in distinct if trace_id in round}:

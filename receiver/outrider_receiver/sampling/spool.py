@@ -55,6 +55,8 @@ _VERDICTS = "SELECT id, verdict FROM verdicts WHERE id IN ({rows})"
 _DUE_PIECES = """
     SELECT pieces.number, due, id, tenant, spans, request FROM held CROSS JOIN pieces ON trace = held.number
     WHERE due IS NOT NULL ORDER BY held.number"""
+_WITHOUT_PIECES = """
+    SELECT id FROM held WHERE id IN ({rows}) AND NOT EXISTS (SELECT 1 FROM pieces WHERE trace = held.number)"""
 _NO_ERROR = -1
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -103,6 +105,11 @@ class Spool:
         with self._database.reading() as connection:
             versions = with_keys(connection, "SELECT id, versions FROM held WHERE id IN ({rows})", trace_ids)
             return _verdicts(connection, trace_ids), {trace_id: _decode_versions(its) for trace_id, its in versions}
+
+    def without_spans(self, trace_ids: Iterable[bytes]) -> set[bytes]:
+        """Of the traces that are held."""
+        with self._database.reading() as connection:
+            return {row[0] for row in with_keys(connection, _WITHOUT_PIECES, trace_ids)}
 
     def hold(
         self, traces: Mapping[bytes, Held], pieces: Sequence[Piece], kept: Mapping[bytes, Verdict], position: int
