@@ -100,7 +100,7 @@ class Sidecar:
         return self.timed(lambda: run("outrider", *arguments, *where))
 
     def await_total(self, name: str, expected: float) -> None:
-        peers.wait_until(lambda: self.program.total(name) >= expected, f"{name} stays below {expected}", every=1)
+        peers.wait_until(lambda: self.program.total(name) >= expected, f"{name} stays below {expected}", every=0.5)
         expect(name, self.program.total(name), expected)
 
 

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -35,38 +35,51 @@ def _paced(bodies: Iterable[bytes], per_second: float) -> Iterator[bytes]:
         yield body
 
 
-def _one_long_run(spans: int, by_cpu: bool, variant: str) -> list[tuple[str, float]]:
-    run, has_sdk = Run(), "SDK" in variant
-    steps = [run.step(with_start=has_sdk) for _ in range(spans)]
-    bodies = list(requests((step[-1:] for step in steps), _SPANS_A_REQUEST))
-    starts = list(requests((step[:1] for step in steps), _SPANS_A_REQUEST)) if has_sdk else []
-    path = f"/api/trajectories/{run.id.hex()}"
-    with sidecar(by_cpu, budgets=[_NEVER_CROSSED] * ("budget" in variant)) as ours, ExitStack() as stack:
-        sdk = stack.enter_context(Sdks(ours, 1)) if has_sdk else None
+def long_trajectory(spans: int, by_cpu: bool) -> Rows:
+    """It arrives at a fixed rate, so the larger takes ten times as many requests and saves."""
+    run = Run()
+    steps = [run.step(with_start=True) for _ in range(spans)]
+    starts, ends = (list(requests(([step[at]] for step in steps), _SPANS_A_REQUEST)) for at in (0, 1))
+    with ExitStack() as stack, ThreadPoolExecutor(4) as pool:
+        plain, budgeted, with_sdk, watched = (
+            stack.enter_context(sidecar(by_cpu, budgets=[_NEVER_CROSSED] * budgets)) for budgets in (0, 1, 1, 0)
+        )
+        variants = {
+            "taking it in": pool.submit(_take_in, plain, run, ends),
+            "with a budget": pool.submit(_take_in, budgeted, run, ends),
+            "with a budget and an SDK's starts": pool.submit(_take_in, with_sdk, run, ends, starts),
+            "with its page open": pool.submit(_take_in, watched, run, ends, is_watched=True),
+        }
+        for name, taken in variants.items():
+            yield from zip((f"{name}, CPU s", f"{name}, peak MB"), taken.result(), strict=True)
+        yield from _read_long_run(plain, f"/api/trajectories/{run.id.hex()}", spans)
+
+
+def _take_in(
+    ours: Sidecar, run: Run, ends: list[bytes], starts: list[bytes] | None = None, is_watched: bool = False
+) -> tuple[float, float]:
+    """CPU seconds, and peak megabytes."""
+    with Sdks(ours, 1) if starts else nullcontext() as sdk:
         if sdk:
             sdk.send(0, FromSdk(joined=[run.id], spans=request([run.agent_span(ended=False)])))
-        peers.send(ours.program.otlp, bodies[:1])
-        peers.wait_until(lambda: ours.get(path), "the trajectory was not stored")
-        page = Page(ours, run, "frames") if "page" in variant else None
+        peers.send(ours.program.otlp, ends[:1])
+        peers.wait_until(lambda: ours.get("/api/active")["total"], "the trajectory was not stored")
+        page = Page(ours, run, "frames") if is_watched else None
 
         def in_turn() -> Iterator[bytes]:
-            for number, body in enumerate(_paced(bodies, _REQUESTS_A_SECOND)):
-                if sdk:
+            for number, body in enumerate(_paced(ends, _REQUESTS_A_SECOND)):
+                if sdk and starts:
                     sdk.send(0, FromSdk(spans=starts[number]))
                 yield body
             yield request([run.agent_span()])
 
         before = ours.cpu_seconds()
         peers.send(ours.program.otlp, in_turn(), senders=1)
-        if sdk:
-            sdk.send(0, FromSdk(left=[run.id]))
-        ours.await_total("agent_trajectories_total", 1)
-        if page:
-            expect("the number of the page's events", page.events(), 2 * spans + 2)
-        rows = [(f"{variant}, CPU s", ours.cpu_seconds() - before)]
-        expect("the cost", ours.program.total("agent_cost_usd_total"), run.calls * CALL_USD)
-        rows.append((f"{variant}, peak MB", ours.program.peak_megabytes()))
-        return rows + (list(_read_long_run(ours, path, spans)) if variant == "taking it in" else [])
+    ours.await_total("agent_trajectories_total", 1)
+    if page:
+        expect("the number of the page's events", page.events(), 2 * run.steps + 2)
+    expect("the cost", ours.program.total("agent_cost_usd_total"), run.calls * CALL_USD)
+    return ours.cpu_seconds() - before, ours.program.peak_megabytes()
 
 
 def _read_long_run(ours: Sidecar, path: str, spans: int) -> Rows:
@@ -80,17 +93,6 @@ def _read_long_run(ours: Sidecar, path: str, spans: int) -> Rows:
     milliseconds, answer = ours.timed_get(f"{path}/frame?whole=false")
     expect("the number of steps drawn", len(answer["steps"]), spans)
     yield "its page's first frame, ms", milliseconds
-
-
-def long_trajectory(spans: int, by_cpu: bool) -> Rows:
-    """It arrives at a fixed rate, so the larger takes ten times as many requests and saves."""
-    variants = ("taking it in", "with a budget", "with a budget and an SDK's starts")
-    with ThreadPoolExecutor(len(variants)) as pool:
-        watched, *others = (partial(_one_long_run, spans, by_cpu, one) for one in ("with a page open", *variants[1:]))
-        results = [pool.submit(one) for one in (*others, watched)]
-    yield from _one_long_run(spans, by_cpu, variants[0])
-    for result in results:
-        yield from result.result()
 
 
 def open_trajectories(count: int, by_cpu: bool) -> Rows:
@@ -147,12 +149,11 @@ def agents(count: int, by_cpu: bool, runs: int) -> Rows:
     bodies = list(requests(Run(f"agent-{number % count}").whole() for number in range(runs)))
     with sidecar(by_cpu, budgets=[{"usd_per_hour": 10**6}]) as ours:
         before = ours.cpu_seconds()
-        peers.send(ours.program.otlp, _paced(bodies, len(bodies) / 4))
+        peers.send(ours.program.otlp, _paced(bodies, len(bodies) / 2))
         peers.wait_until(lambda: not ours.get("/api/active?limit=1")["total"], "runs stay open", every=1)
         yield f"{runs:,} runs under a budget, CPU s", ours.cpu_seconds() - before
         ours.await_total("agent_trajectories_total", runs)
         expect("the cost", ours.program.total("agent_cost_usd_total"), 2 * runs * CALL_USD)
-        yield "idle, % of a core", ours.share_of_a_core(2)
         yield "a scrape, ms", ours.timed(lambda: ours.read("/metrics"))[0]
         milliseconds, answer = ours.timed_get("/api/cost?by=agent")
         expect("the number of agents with a cost", len(answer["rows"]), count)
@@ -183,10 +184,10 @@ def connected_sdks(count: int, by_cpu: bool) -> Rows:
 
 def open_pages(count: int, by_cpu: bool) -> Rows:
     """Each follows its own run of 50 steps, which takes another each second, amid other traffic."""
-    runs, seconds = [Run() for _ in range(count)], 6
+    runs, seconds = [Run() for _ in range(count)], 4
     with sidecar(by_cpu) as ours:
         peers.send(ours.program.otlp, requests(run.step() for run in runs for _ in range(50)))
-        ours.await_total("agent_trajectories_active", count)
+        peers.wait_until(lambda: ours.get("/api/active?limit=1")["total"] == count, "runs are missing", every=0.5)
         pages = [Page(ours, run, ("frames", "events")[number % 2]) for number, run in enumerate(runs)]
         peers.wait_until(lambda: all(page.has_begun for page in pages), "a page stays empty")
         yield "idle, % of a core", ours.share_of_a_core(2)
