@@ -41,6 +41,7 @@ _SAVE_EVERY, _SAVE_EVERY_WATCHED = 1.0, 0.1
 # Unsaved spans are held in memory, so past these a save comes early.
 _SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 20_000, 6 * 2**20, 2_500
 _READ_SPANS, _READ_BYTES = 3_000, 2**20
+_BYTES_OF_A_CHANGE = 500
 # When assembly is this far behind, senders wait a little for their answer.
 _BEHIND_BYTES, _LONGEST_PACING = 2 * 2**20, 0.5
 _GATHER_SECONDS, _GATHER_SHARED_SECONDS = 0.02, 0.1
@@ -317,9 +318,12 @@ class Pipeline:
         if whole:
             marks = {trace_id: one.packed_marks for trace_id, one in sealed.items()}
             marks |= {run.id: run.marks for run in runs.values()}
-        self._changes_since_whole = 0 if whole else self._changes_since_whole + len(marks) + len(counters) + 1
+        state = progress.encode(self._position, self._clock.now, marks, counters)
+        # One long run's marks can outweigh thousands of others, and each save repeats them.
+        weight = max(len(marks) + len(counters), len(state) // _BYTES_OF_A_CHANGE) + 1
+        self._changes_since_whole = 0 if whole else self._changes_since_whole + weight
         self._checkpoint += 1
-        return Checkpoint(self._checkpoint, progress.encode(self._position, self._clock.now, marks, counters), whole)
+        return Checkpoint(self._checkpoint, state, whole)
 
     async def _ask(self, query: Callable[..., T], *arguments: object) -> T:
         """Waits for the store as long as it takes. The journal and forwarding go on meanwhile."""
