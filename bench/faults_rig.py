@@ -62,6 +62,8 @@ class Traffic:
     def __init__(self, prompts: bool = False, spans_per_request: int = _SPANS_PER_REQUEST) -> None:
         self._load = Load(prompts, spans_per_request)
         self._spans_per_request = spans_per_request
+        # Long in the soak, so that the memory for traces without agent work fills in its first third.
+        self._url = [attribute("url.full", "https://shop.example/?q=" + "x" * (1_000 if prompts else 10))]
         self.totals = self._load.totals
         self.ids: Ids = defaultdict(set)
         self.ordinary: set[bytes] = set()
@@ -75,8 +77,8 @@ class Traffic:
 
     def _ordinary_trace(self) -> bytes:
         self.ordinary.add(trace_id := os.urandom(16))
-        times = {"start_time_unix_nano": time.time_ns(), "end_time_unix_nano": time.time_ns()}
-        spans = [Span(trace_id=trace_id, span_id=os.urandom(8), name=b"GET /", **times) for _ in range(_ORDINARY_SPANS)]
+        same = {"start_time_unix_nano": time.time_ns(), "end_time_unix_nano": time.time_ns(), "attributes": self._url}
+        spans = [Span(trace_id=trace_id, span_id=os.urandom(8), name=b"GET /", **same) for _ in range(_ORDINARY_SPANS)]
         request, resource = Envelope(), Resource(attributes=[attribute("service.name", "front")])
         scopes = request.resources.add(resource=resource.SerializeToString()).scopes
         scopes.add(items=[span.SerializeToString() for span in spans])

@@ -60,7 +60,7 @@ class Lane:
         self._suspects_turn = False
 
     def add(self, entry: Entry) -> None:
-        if self._unlisted or len(self._queue) >= _MOST_LISTED:
+        if self._unlisted or len(self._queue) + len(self._taken) >= _MOST_LISTED:
             if not (self._unlisted and self._unlisted[-1].room):
                 self._unlisted.append(_Stretch(entry))
             last = self._unlisted[-1]
