@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
@@ -155,7 +154,7 @@ class Sidecar:
 
     async def _assemble(self) -> None:
         if not self.store.was_there_at_start:
-            log.error("%s does not answer; spans are journaled and forwarded meanwhile", self.store.database.name)
+            log.error("%s cannot be used; spans are journaled and forwarded meanwhile", self.store.database.name)
             await self.receiver.pipeline.await_the_store()
         while not self._opened.is_set():
             try:
@@ -217,10 +216,11 @@ class Sidecar:
         log.info("ready: metrics at %s://%s/metrics", "https" if settings.tls else "http", settings.web.local)
 
     async def _prune(self) -> None:
+        database = self.store.database
         while True:
             try:
                 self._store_bytes = await asyncio.to_thread(
-                    retention.prune_in_turn, self.store.database, self.settings.store, time.time()
+                    lambda: retention.prune_in_turn(database, self.settings.store, retention.trusted_time(database))
                 )
             except StoreError as error:
                 log.warning("cannot delete old trajectories: %s", error)

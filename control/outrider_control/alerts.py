@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from dataclasses import replace
 from typing import Literal
 
@@ -14,6 +13,7 @@ from outrider_control.ports import Ports
 from outrider_control.relay import Relay
 from outrider_control.results import Result
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.dialects.values import as_name
 from outrider_store.orders import Hold
 

@@ -1,10 +1,10 @@
 """The audit log: who ordered what, when, why, and what came of it."""
 
 import logging
-import time
 from itertools import count
 
 from outrider_control.storage import Backlog
+from outrider_core import steady_time as time
 from outrider_store.database import StoreError
 from outrider_store.orders import AuditEntry, Orders
 

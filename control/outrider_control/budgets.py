@@ -1,7 +1,6 @@
 """Holds the ledger against the budgets, and stops and holds the agents that cross them."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +18,7 @@ from outrider_control.shared_spend import SharedSpend
 from outrider_control.storage import in_thread
 from outrider_control.tab import Tab
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.assembly.changes import Changes
 from outrider_core.assembly.run import Run
 from outrider_core.assembly.unfinished import unfinished_services

@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import logging
-import time
 from collections.abc import Coroutine, Iterator
 from functools import partial
 from itertools import count
@@ -28,6 +27,7 @@ from outrider_control.stop_key import StopKey, TooManyTries
 from outrider_control.stops import Stops
 from outrider_control.storage import in_time
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.assembly.run import Run
 from outrider_core.catalogue import Reading
 from outrider_core.settings import CoreSettings

@@ -1,6 +1,5 @@
 """The holds in force. A change applies at once, and is then stored."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from hashlib import blake2b
@@ -8,6 +7,7 @@ from typing import Literal
 
 from outrider_control.storage import Backlog, in_thread
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.catalogue import Reading
 from outrider_core.words import Scope
 from outrider_store.orders import Hold, Orders

@@ -19,6 +19,7 @@ _SLOTS_A_DAY = DAY // SLOT_SECONDS
 _SLOT_NS = SLOT_SECONDS * 10**9
 _CALLS_A_SLICE = 1_000
 _ROUNDING_USD = 1e-10
+_CLOCKS_DIFFER = 900
 
 # Environment, tenant and agent.
 Account = tuple[str, str, str]
@@ -200,12 +201,14 @@ class Ledger:
             amounts[key] = amounts.get(key, 0.0) + usd
 
     def spent(self, account: Account, window: str, now: float) -> float:
+        # What lies well ahead was booked by a wrong clock, and would hold the agent until that time came.
+        last = (now + _CLOCKS_DIFFER) // (SLOT_SECONDS if window == "usd_per_hour" else DAY)
         if window == "usd_per_hour":
             amounts, first = self._by_slot.get(account, {}), first_slot_of_hour(now)
         else:
             amounts = self._by_day.get(account, {})
             first = int(now // DAY) if window == "usd_per_day" else days_of_month(now)[0]
-        return round(sum(usd for key, usd in amounts.items() if key >= first), 12) + 0.0
+        return round(sum(usd for key, usd in amounts.items() if first <= key <= last), 12) + 0.0
 
     def allows_again_at(self, account: Account, window: str, limit: float, now: float) -> float:
         """When the window falls below the limit, if nothing more is spent."""

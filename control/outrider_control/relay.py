@@ -1,7 +1,6 @@
 """Carries stops and resumes to the processes that run a trajectory, and works out truthfully what came of them."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from outrider_control.stop_step import stop_step
 from outrider_control.stops import Stops, as_order
 from outrider_control.storage import in_thread, in_time
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.assembly.summary import Summary
 from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.assembly.unfinished import is_at_work, open_services, unfinished_services, waiting_services

@@ -1,6 +1,5 @@
 """The stops in force, and which of them have not ended their run."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from outrider._internal.protocol.control_pb2 import StopOrder
 from outrider_control.results import Result
 from outrider_control.storage import Backlog
 from outrider_core import catalogue
+from outrider_core import steady_time as time
 from outrider_core.assembly.run import Run
 from outrider_core.assembly.summary import Summary
 from outrider_core.assembly.unfinished import unfinished_services

@@ -7,13 +7,13 @@ import asyncio
 import logging
 import os
 import re
-import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from sqlalchemy import Connection
 
 from outrider_core import catalogue, log_events
+from outrider_core import steady_time as time
 from outrider_core.assembly.changes import Changes
 from outrider_core.catalogue import Reading
 from outrider_core.settings import CoreSettings
@@ -107,7 +107,7 @@ class OutcomeLog:
         await in_thread(self._store_feedback, feedback, tenant)
 
     def _store_feedback(self, feedback: Feedback, tenant: str) -> None:
-        remark = feedback.as_remark(self.settings, tenant, time.time_ns(), unique=os.urandom(16))
+        remark = feedback.as_remark(self.settings, tenant, int(time.time() * 1e9), unique=os.urandom(16))
         if remark.text and not self._core.keeps_content(self.queries.service_of(remark) or ""):
             remark = remark._replace(text="")
         with self._database.writing() as connection:
@@ -172,7 +172,7 @@ class OutcomeLog:
     async def _keep_pruning(self) -> None:
         while True:
             try:
-                self._bytes = await in_thread(self.prune, time.time())
+                self._bytes = await in_thread(lambda: self.prune(retention.trusted_time(self._database)))
             except StoreError as error:
                 log.warning("cannot delete old outcomes: %s", error)
             await asyncio.sleep(retention.EVERY)
