@@ -46,7 +46,7 @@ def serve(configuration: Reloader, companion: Companion | None = None) -> None:
     async def main() -> None:
         try:
             sidecar = Sidecar(configuration)
-        except (ListenError, StoreError, UnusableSecret) as error:
+        except (ListenError, OSError, StoreError, UnusableSecret) as error:
             raise Problem(str(error)) from None
         collecting = asyncio.create_task(_collect_garbage())
         await sidecar.run(companion)

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Protocol, TypeVar
 
+from msgspec import DecodeError
+
 from outrider_core import catalogue
 from outrider_core import steady_time as time
 from outrider_core.assembly.assembler import Assembler
@@ -29,7 +31,8 @@ from outrider_receiver.reading import Traces, read_records
 from outrider_receiver.records import ASSEMBLED, LOG_KINDS, Entry, Kind, Record
 from outrider_receiver.sampling.sampler import Sampler
 from outrider_receiver.sharing import Sharing
-from outrider_store.database import StoreError
+from outrider_receiver.stray_log import StrayLog
+from outrider_store.database import Damaged, DiskFails, StoreError
 from outrider_store.store import TRAJECTORIES, Store
 from outrider_store.writer import Checkpoint, Joined, Writer
 
@@ -86,7 +89,13 @@ class Pipeline:
         self._store_thread = ThreadPoolExecutor(1, "store")
 
         self.sharing = Sharing(store, journal.files.name, self._writer, self.assembler, self._ask)
-        self._restore(self.sharing.join() if store.was_there_at_start else [])
+        self._stray_log = StrayLog(journal.files.directory.with_name("strays"), self.assembler.strays)
+        self._restore([], progress.replay([], journal.start))
+        if store.was_there_at_start:
+            try:
+                self._restore(*self._join())
+            except (Damaged, DiskFails):
+                store.was_there_at_start = False
 
         self._wake = asyncio.Event()
         self._advanced = asyncio.Event()
@@ -100,9 +109,20 @@ class Pipeline:
         journal.followers.append(self._note_written)
         health.gauges.append(self._readings)
 
-    def _restore(self, checkpoints: list[tuple[int, bytes]]) -> None:
-        journal = self._journal
-        self._restored = progress.replay((state for _, state in checkpoints), journal.start)
+    def _join(self) -> tuple[list[tuple[int, bytes]], progress.Progress]:
+        """Blocks. This replica's checkpoints, and what they add up to."""
+        name = self._store.database.name
+        try:
+            checkpoints = self.sharing.join()
+            restored = progress.replay((state for _, state in checkpoints), 0)
+        except DecodeError:
+            raise Damaged(name, "a checkpoint cannot be read") from None
+        if restored.position < self._journal.start:
+            log.warning("%s is new or restored: it lacks spans that the journal no longer holds", name)
+        return checkpoints, restored
+
+    def _restore(self, checkpoints: list[tuple[int, bytes]], restored: progress.Progress) -> None:
+        journal, self._restored = self._journal, restored
         self._checkpoint = checkpoints[-1][0] if checkpoints else 0
         self._changes_since_whole = len(self._restored.marks) + len(self._restored.counters) + len(checkpoints)
         self._position = self._saved_position = journal.resume(_CURSOR, self._restored.position)
@@ -110,8 +130,8 @@ class Pipeline:
         self._counters.restore(self._restored.counters)
 
     async def await_the_store(self) -> None:
-        """Before `run`, if PostgreSQL was not there at the start."""
-        self._restore(await self._ask(self.sharing.join))
+        """Before `run`, if the store could not be used at the start."""
+        self._restore(*await self._ask(self._join))
 
     def wake(self) -> None:
         self._wake.set()
@@ -248,6 +268,7 @@ class Pipeline:
             soonest = _RELOAD_SHARED_BASELINES_EVERY if self._store.is_shared else _RELOAD_BASELINES_EVERY
             pause = max(200 * (time.monotonic() - self._saved_at), soonest)
             self._baselines_due = self._saved_at + min(pause, _RELOAD_BASELINES_EVERY)
+        await self._stray_log.save()
         await self.sharing.collect(self._clock.now)
         if self.sampler:
             await self.sampler.review(self._position, assembler.is_open, now, self._ask)

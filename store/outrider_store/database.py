@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -33,6 +34,17 @@ class Unstorable(StoreError):
     """The database works, but would refuse these values however often it was asked."""
 
 
+class Damaged(StoreError):
+    """An SQLite file is no longer what was written. Asking again will not help."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"{name} is damaged: {cause}; docs/faults.md has the way back")
+
+
+class DiskFails(StoreError):
+    """SQLite's disk is full, or gives errors."""
+
+
 class Database:
     def __init__(self, where: str | Path) -> None:
         """`where` is a URL, or the path of an SQLite file."""
@@ -41,6 +53,7 @@ class Database:
         self.name = address.set(query={}).render_as_string(hide_password=True)
         self._connections: WeakSet[Any] = WeakSet()
         self._needs_migrating = False
+        self._file: tuple[str, int] | None = None  # SQLite's, and its inode
         if self.is_sqlite:
             # Last in, first out: the connection that wrote last has the pages in its cache.
             self._engine = create_engine(address, connect_args={"timeout": 30}, pool_use_lifo=True, pool_size=2)
@@ -61,11 +74,11 @@ class Database:
         return make_conninfo("connect_timeout=5", **{key: one for key, one in options.items() if key != "context"})
 
     def open(self) -> bool:
-        """Migrates. False if PostgreSQL is not running: then the first use that finds it there does."""
+        """Migrates. False if the database is away, full or damaged: then the first use that finds it well does."""
+        self._needs_migrating = True
         if self.is_sqlite or self._is_running():
-            self.migrate()
-        else:
-            self._needs_migrating = True
+            with suppress(Damaged, DiskFails):
+                self.migrate()
         return not self._needs_migrating
 
     def _is_running(self) -> bool:
@@ -87,6 +100,9 @@ class Database:
     def reading(self) -> Iterator[Connection]:
         if self._needs_migrating:
             self.migrate()
+        # SQLite would go on saving to a file that has no name, and all of that would end with the process.
+        if self._file and _inode(self._file[0]) != self._file[1]:
+            raise Damaged(self.name, "the file was deleted or replaced while in use")
         with self._own_errors(), self._engine.connect() as connection:
             yield connection
 
@@ -103,6 +119,11 @@ class Database:
         except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             first_line = str(cause).partition("\n")[0]
+            code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise Damaged(self.name, first_line) from None
+            if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                raise DiskFails(f"{self.name}: {first_line}") from None
             raise (Unstorable if self._is_about_values(cause) else StoreError)(f"{self.name}: {first_line}") from None
 
     def _is_about_values(self, error: BaseException | None) -> bool:
@@ -142,6 +163,8 @@ class Database:
             except schema.FromNewerVersion as error:
                 raise StoreError(f"{self.name} was written by a newer Outrider: {error}") from None
         self._needs_migrating = False
+        if self.is_sqlite and (path := self._engine.url.database):
+            self._file = path, _inode(path)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -179,6 +202,13 @@ def notify(connection: Connection, topic: str) -> None:
     """Wakes the topic's watchers in every replica, once the transaction is committed."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"SELECT pg_notify('{CHANNEL}', %s)", (topic,))
+
+
+def _inode(path: str) -> int:
+    try:
+        return Path(path).stat().st_ino
+    except OSError:
+        return 0
 
 
 def _tune_sqlite(connection: Any, _: object) -> None:

@@ -98,8 +98,7 @@ def test_a_data_directory_in_use_says_so(sidecar):
     assert f"{sidecar.data_dir} is already in use" in refusal(sidecar)
 
 
-def test_a_store_that_is_no_database_says_so(new_sidecar):
+def test_a_store_that_cannot_be_opened_says_so(new_sidecar):
     sidecar = new_sidecar()
-    sidecar.data_dir.mkdir()
-    (sidecar.data_dir / "outrider.db").write_text("not a database at all")
-    assert "outrider.db: file is not a database" in refusal(sidecar)
+    (sidecar.data_dir / "outrider.db").mkdir(parents=True)
+    assert "outrider.db: unable to open database file" in refusal(sidecar)

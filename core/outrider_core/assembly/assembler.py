@@ -46,7 +46,7 @@ class Assembler:
         self.has_peers = False
         self._doubtful: dict[bytes, list[Step]] = {}
         self._vouched = Vouched(vouched)
-        self._strays = Strays()
+        self.strays = Strays()
         self._lone_calls = LoneCalls()
         self._interrupts = Interrupts()
         self._arrived: dict[bytes, list[Step]] = {}
@@ -86,7 +86,7 @@ class Assembler:
             elif self.has_peers or not steps:
                 self._doubtful[trace_id] = steps
             else:
-                self._strays.keep(trace_id, steps)
+                self.strays.keep(trace_id, steps)
         partners = {trace_id for twin in self._twins for trace_id in (twin.lone_trace, twin.host_trace)}
         return {trace_id for trace_id in (*arrived, *partners, *self._doubtful) if trace_id not in runs}
 
@@ -101,9 +101,9 @@ class Assembler:
                 if run is None and _any_from(WAIT, steps):
                     run = Run(trace_id, Marks(now))
                 if run is None:
-                    self._strays.keep(trace_id, steps)
+                    self.strays.keep(trace_id, steps)
                     self._resume(self._interrupts.follow_nodes(steps))
-                elif run.add(self._strays.take(trace_id) + steps, now):
+                elif run.add(self.strays.take(trace_id) + steps, now):
                     self._announce(run)
                     if twins or trace_id in self._vouched.traces or not self._seal(run, now):
                         self._keep_open(run)
@@ -128,12 +128,12 @@ class Assembler:
             if (found := stored.get(trace_id)) and (found.is_foreign or found.marks):
                 arrived[trace_id] = steps
             elif steps:
-                self._strays.keep(trace_id, steps)
+                self.strays.keep(trace_id, steps)
             if not count % (8 * _SLICE):
                 yield
         for trace_id, found in stored.items():
             if found.is_foreign and (steps := arrived.pop(trace_id, [])):
-                self._changes.mail.setdefault(trace_id, []).extend(self._strays.take(trace_id) + steps)
+                self._changes.mail.setdefault(trace_id, []).extend(self.strays.take(trace_id) + steps)
 
     def _give_up(self, trace_id: bytes, run: Run | None = None) -> None:
         """After a fault. The store keeps what was saved of the trajectory, and what has not been counted never is."""

@@ -3,8 +3,10 @@
 It is apart from the store, so that spans are sorted while that is away. Each method is one transaction.
 """
 
+import logging
 import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +16,10 @@ from sqlalchemy import Connection
 from outrider_core.sampling.policy import Version
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict
 from outrider_receiver.sampling.pieces import Piece
-from outrider_store.database import Database, with_keys, with_rows
+from outrider_store.database import Damaged, Database, DiskFails, with_keys, with_rows
 from outrider_store.sampling import Ruling
+
+log = logging.getLogger(__name__)
 
 # Past these, a late span of agent work follows the store's verdict, and an ordinary one passes.
 _MOST_VERDICTS = 1_000_000
@@ -83,16 +87,28 @@ class Release:
 
 class Spool:
     def __init__(self, directory: Path, journal: str, limit: int) -> None:
-        directory.mkdir(exist_ok=True)
         self.limit = limit
         self._directory = directory
         self._journal = journal
-        self._database = Database(directory / "spool.db")
         self.size = self.traces = 0
+        try:
+            self._open()
+        except Damaged as error:
+            self.close()
+            shutil.rmtree(aside := directory.with_suffix(".damaged"), ignore_errors=True)
+            directory.rename(aside)
+            log.error("starting a new spool; the spans that waited stay in %s: %s", aside, error)
+            self._open()
+
+    def _open(self) -> None:
+        self._directory.mkdir(exist_ok=True)
+        self._database = Database(self._directory / "spool.db")
         with self._database.reading() as connection:
             if not connection.exec_driver_sql("PRAGMA user_version").scalar():
                 _script(connection, _SCHEMA)
-        self.tidy()
+        self.position()
+        with suppress(DiskFails):
+            self.tidy()
 
     def position(self) -> int | None:
         """How much of the journal has been sorted. None if this journal is new to the spool."""
