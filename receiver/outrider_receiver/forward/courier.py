@@ -37,6 +37,7 @@ class Courier:
         self.room_for_retries = asyncio.Semaphore(_RETRIES_IN_FLIGHT)
         self._refused = refused
         self._health = health
+        self._last_warning = b""
 
     async def deliver(self, pieces: list[Piece], tenant: str) -> None:
         """Empties `pieces`. After a Failure it holds those still to be sent, and the call can be repeated."""
@@ -50,9 +51,9 @@ class Courier:
                 if failure.cause is Cause.BAD_DATA:
                     # If it refuses even an empty request, the fault is in our settings and the data must wait.
                     await self.transport.send(b"", tenant)
-                elif failure.cause is not Cause.TOO_LARGE:
+                elif failure.cause not in (Cause.TOO_LARGE, Cause.BAD_TENANT):
                     raise
-                if divide(pieces, len(request) // 2):
+                if failure.cause is not Cause.BAD_TENANT and divide(pieces, len(request) // 2):
                     if failure.cause is Cause.TOO_LARGE:
                         self.most_bytes = min(self.most_bytes, max(len(request) // 2, _LEAST_LEARNT_BYTES))
                     continue
@@ -68,6 +69,9 @@ class Courier:
         with suppress(DecodeError):
             partial = service.response.FromString(reply).partial_success
             rejected = min(max(getattr(partial, service.rejected_field), 0), items)
+            if not rejected and partial.error_message not in (b"", self._last_warning):
+                self._last_warning = partial.error_message
+                log.warning("the destination takes the %s, but warns: %r", self.signal, partial.error_message[:200])
         if rejected:  # the specification forbids sending these again
             log.warning("the destination rejected %d %s items: %r", rejected, self.signal, partial.error_message[:200])
             self._health.add(catalogue.FORWARD_REFUSED, rejected, self.signal)
@@ -81,7 +85,7 @@ class Courier:
         except OSError as error:
             raise Failure(Cause.UNCLEAR, f"cannot keep a refused item: {error.strerror}") from None
         self._health.add(catalogue.FORWARD_REFUSED, items, self.signal)
-        log.warning("the destination refused a %s item, now kept in %s: %s", self.signal, self._refused / name, failure)
+        log.warning("the destination refused %s, now kept in %s: %s", self.signal, self._refused / name, failure)
 
 
 def divide(pieces: list[Piece], most_bytes: int) -> bool:

@@ -1,6 +1,8 @@
 """Sends one request over gRPC or HTTP, and says what kind of failure a failure was."""
 
+import re
 import ssl
+import time
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Protocol
@@ -13,6 +15,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from isal import igzip
 
+from outrider_core.retry_after import retry_after
 from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.records import Signal
 from outrider_receiver.settings import Destination
@@ -20,6 +23,17 @@ from outrider_receiver.threads import in_thread
 
 TENANT_HEADER = "x-scope-orgid"
 _TIMEOUT = 30
+_LARGEST_REPLY = 4 * 2**20
+_GRPC_OPTIONS = [
+    # gRPC's own reconnection would back off to two minutes, and its retries would copy every request.
+    ("grpc.max_reconnect_backoff_ms", 3_000),
+    ("grpc.enable_retries", 0),
+    # Go's servers hang up on pings less than 5 minutes apart. But with these set, gRPC also has the system end a
+    # connection whose data goes unacknowledged, which it would otherwise keep for some 15 minutes.
+    ("grpc.keepalive_time_ms", 360_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+]
+_BURST_AND_SIZE = re.compile(r"burst: (\d{1,20}) bytes\) exceeded while adding (\d{1,20}) bytes")
 
 
 class Cause(Enum):
@@ -27,6 +41,7 @@ class Cause(Enum):
     UNCLEAR = auto()  # an error that may be this request's alone
     TOO_LARGE = auto()
     BAD_DATA = auto()
+    BAD_TENANT = auto()  # the sender's, so no part of the request will ever pass
 
 
 class Failure(Exception):
@@ -55,7 +70,17 @@ def _headers(destination: Destination, tenant: str) -> dict[str, str]:
 def _exhausted(message: str) -> Cause:
     """Tempo uses one code for a rate that will pass, and for a batch or a trace that never will."""
     too_large = any(words in message for words in ("batch size (", "larger than max", "TRACE_TOO_LARGE"))
-    return Cause.TOO_LARGE if too_large else Cause.AWAY
+    # Where the burst is below the rate, a batch between the two is refused for ever in the words of a passing limit.
+    sizes = _BURST_AND_SIZE.search(message)
+    return Cause.TOO_LARGE if too_large or (sizes and int(sizes[2]) > int(sizes[1]) > 0) else Cause.AWAY
+
+
+def _invalid(message: str, destination: Destination) -> Cause:
+    """Tempo calls a tenant that it cannot take bad data too, and takes an empty request from anyone."""
+    if "tenant ID" not in message and "org ID" not in message:
+        return Cause.BAD_DATA
+    is_our_setting = TENANT_HEADER in _headers(destination, "")
+    return Cause.AWAY if is_our_setting else Cause.BAD_TENANT
 
 
 class _Grpc:
@@ -66,14 +91,13 @@ class _Grpc:
         target = url.netloc if url.port else f"{url.netloc}:{443 if secure else 4317}"
         gzipped = (destination.compression or ("gzip" if secure else "none")) == "gzip"
         compression = grpc.Compression.Gzip if gzipped else grpc.Compression.NoCompression
-        # gRPC's own reconnection would back off to two minutes, and its retries would copy every request.
-        options = [("grpc.max_reconnect_backoff_ms", 3_000), ("grpc.enable_retries", 0)]
         if secure:
             tls = destination.tls
             files = (path.read_bytes() if path else None for path in (tls.ca_file, tls.key_file, tls.cert_file))
-            self._channel = grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(*files), options, compression)
+            credentials = grpc.ssl_channel_credentials(*files)
+            self._channel = grpc.aio.secure_channel(target, credentials, _GRPC_OPTIONS, compression)
         else:
-            self._channel = grpc.aio.insecure_channel(target, options, compression)
+            self._channel = grpc.aio.insecure_channel(target, _GRPC_OPTIONS, compression)
         self._export: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
             f"/{SERVICES[signal].name}/Export"
         )
@@ -85,7 +109,7 @@ class _Grpc:
         except grpc.aio.AioRpcError as error:
             code, details = error.code(), error.details() or ""
             causes = {
-                grpc.StatusCode.INVALID_ARGUMENT: Cause.BAD_DATA,
+                grpc.StatusCode.INVALID_ARGUMENT: _invalid(details, self._destination),
                 grpc.StatusCode.RESOURCE_EXHAUSTED: _exhausted(details),
                 grpc.StatusCode.INTERNAL: Cause.UNCLEAR,
                 grpc.StatusCode.UNKNOWN: Cause.UNCLEAR,
@@ -123,25 +147,31 @@ class _Http:
         if self._gzipped:
             request = await in_thread(igzip.compress, request, 1)
             headers["content-encoding"] = "gzip"
+        body = bytearray()
         try:
-            reply = await self._client.post(self._url, content=request, headers=headers)
+            async with self._client.stream("POST", self._url, content=request, headers=headers) as reply:
+                async for chunk in reply.aiter_bytes():
+                    body += chunk
+                    if len(body) > _LARGEST_REPLY:
+                        break
         except httpx2.HTTPError as error:
             raise Failure(Cause.AWAY, f"{type(error).__name__}: {error}") from None
+        if reply.is_success and reply.headers.get("content-type", "").startswith("text/html") and body:
+            raise Failure(Cause.AWAY, "the answer is a web page, not OTLP: check the endpoint and its credentials")
         if reply.is_success:
-            return reply.content
+            return bytes(body)
         # The text is readable inside an encoded Status too.
-        text = "".join(letter for letter in reply.content[:400].decode(errors="ignore") if letter.isprintable())
+        text = "".join(letter for letter in body[:400].decode(errors="ignore") if letter.isprintable())
         too_large = "too large" in text  # the Collector's receiver, and so Tempo's, answers that with 400
         causes = {
-            400: Cause.TOO_LARGE if too_large else Cause.BAD_DATA,
+            400: Cause.TOO_LARGE if too_large else _invalid(text, self._destination),
             413: Cause.TOO_LARGE,
             422: Cause.BAD_DATA,
             429: _exhausted(text),
             500: Cause.UNCLEAR,
         }
-        wait = reply.headers.get("retry-after", "")
         cause = causes.get(reply.status_code, Cause.AWAY)
-        raise Failure(cause, f"HTTP {reply.status_code}: {text}", float(wait) if wait.isdecimal() else 0)
+        raise Failure(cause, f"HTTP {reply.status_code}: {text}", retry_after(reply.headers, time.time()))
 
     async def close(self) -> None:
         await self._client.aclose()

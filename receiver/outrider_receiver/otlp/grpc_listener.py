@@ -19,6 +19,8 @@ from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.records import Signal
 
 _Context = grpc.aio.ServicerContext[bytes, bytes]
+# By default gRPC hangs up on a sender that pings more often than every 5 minutes, or between requests.
+_KEEPALIVE = {"grpc.keepalive_permit_without_calls": 1, "grpc.http2.min_ping_interval_without_data_ms": 100}
 
 
 def grpc_listener(
@@ -40,7 +42,7 @@ def grpc_listener(
 
         return export
 
-    server = new_server(address, "--otlp-grpc", tls, {"grpc.max_receive_message_length": limit})
+    server = new_server(address, "--otlp-grpc", tls, _KEEPALIVE | {"grpc.max_receive_message_length": limit})
     server.add_generic_rpc_handlers(
         [
             grpc.method_handlers_generic_handler(
