@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from dataclasses import replace
+from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from outrider_control.audit import Audit
 from outrider_control.holds import Holds, hold_id
@@ -30,12 +31,22 @@ class Alert(BaseModel):
     labels: dict[str, str]
     annotations: dict[str, str] | None = None
     starts_at: str = Field("", alias="startsAt")
+    ends_at: str = Field("", alias="endsAt")
     fingerprint: str = ""
 
 
 class Webhook(BaseModel):
     alerts: list[Alert] = Field(max_length=10_000)
     """As Alertmanager and Grafana send them. Each needs `status` and `labels`."""
+    truncated: NonNegativeInt | None = Field(None, alias="truncatedAlerts", lt=2**63)
+    """How many the sender left out. They are counted and logged, and stop nothing."""
+
+
+def _is_no_later(one: str, other: str) -> bool:
+    try:
+        return datetime.fromisoformat(one) <= datetime.fromisoformat(other)
+    except (ValueError, TypeError):
+        return False
 
 
 class Alerts:
@@ -50,6 +61,11 @@ class Alerts:
         results = await asyncio.gather(*map(self._act, webhook.alerts))
         for result in results:
             self._ports.count(catalogue.ALERTS_RECEIVED, (result,), 1)
+        if webhook.truncated:
+            self._ports.count(catalogue.ALERTS_RECEIVED, ("truncated",), webhook.truncated)
+            log.warning(
+                "%d alerts were left out of a webhook, and stop nothing: set max_alerts to 0", webhook.truncated
+            )
         await self._holds.save()
         return results
 
@@ -68,6 +84,10 @@ class Alerts:
         its_id = hold_id("alert", alert.fingerprint or sorted(labels.items()), agent, scope)
         known, who = self._holds.get(its_id), f"alert {name}"
         if alert.status == "resolved":
+            # A retry, or a peer of the sender, may report an end after the alert has fired anew.
+            ended_earlier = known and _is_no_later(alert.ends_at, known.episode)
+            if known and ended_earlier and not _is_no_later(known.episode, alert.starts_at):
+                return "ignored"
             self._holds.change(remove=[its_id])
             if known and not known.lifted:
                 await self._audit.note(who, "unblock", f"agent {agent}", "the alert resolved", "lifted")
@@ -79,6 +99,9 @@ class Alerts:
 
         reason = as_name(f"{name}: {notes['summary']}" if "summary" in notes else name)
         until, episode = time.time() + _HOLD_SECONDS, as_name(alert.starts_at)
+        # Alertmanager moves the start back when a second Prometheus reports the same alert.
+        if known and _is_no_later(episode, known.episode):
+            episode = known.episode
         repeated = known is not None and known.episode == episode
         hold = (
             known if known and repeated else Hold(its_id, "agent", agent, "alert", reason, "alert", scope[0], scope[1])

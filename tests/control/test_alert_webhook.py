@@ -85,6 +85,21 @@ def test_each_alert_goes_by_its_own_status_and_holds_for_itself(sidecar, name):
     assert [hold["reason"].partition(":")[0] for hold in holds(sidecar, name)] == ["Looping"]
 
 
+def test_news_of_an_earlier_firing_neither_lifts_the_hold_nor_undoes_an_unblock(sidecar, name):
+    deliver(sidecar, alert(name, starts_at="2026-06-01T02:00:00.123456789Z"))
+    assert (deliver(sidecar, alert(name, "resolved")), gate(sidecar, name)) == (["ignored"], "alert")
+    assert sidecar.cli("unblock", "--agent", name).returncode == 0
+    earlier = alert(name, starts_at="2026-06-01T03:59:50+02:00")
+    assert (deliver(sidecar, earlier), gate(sidecar, name)) == (["repeated"], None)
+    assert deliver(sidecar, earlier | {"status": "resolved", "endsAt": "2026-06-01T03:00:00Z"}) == ["resolved"]
+
+
+def test_alerts_that_the_sender_left_out_are_reported(sidecar, name):
+    post(sidecar, json=alertmanager(alert(name)) | {"truncatedAlerts": 3}).raise_for_status()
+    assert sidecar.metrics.total("outrider_webhook_alerts_total", result="truncated") == 3
+    assert "3 alerts were left out" in sidecar.log.read_text() and gate(sidecar, name) == "alert"
+
+
 def test_every_scope(sidecar, name):
     runs = [running(sidecar, name), running(sidecar, name, PROD, "acme")]
     everywhere = alert(name, environment="staging", outrider_scope="all")
