@@ -11,12 +11,13 @@ from contextlib import suppress
 from typing import NoReturn
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import ReadableSpan
 
 from outrider._internal.faults import Contained, rearm_warning, warn_once
 from outrider._internal.settings import Target
 from outrider._internal.sidecar import own_exporters
-from outrider._internal.sidecar.otlp import Rejected, sender_for
+from outrider._internal.sidecar.otlp import Rejected, TooLarge, sender_for
 from outrider._internal.sidecar.rpc import start_thread
 from outrider._internal.signals import Signal
 
@@ -120,6 +121,10 @@ class Delivery:
                 self._sender.send(self._backlog[0])
                 self._was_rejected = False
             except Rejected as refusal:
+                if isinstance(refusal, TooLarge) and (halves := _halves(self._backlog[0])):
+                    self._backlog[0] = halves[1]
+                    self._backlog.appendleft(halves[0])
+                    continue
                 self._was_rejected = True
                 warn_once("rejected", f"{self._target} rejected spans: {refusal}. See OUTRIDER_INGEST_TOKEN.")
             except Exception as error:
@@ -131,6 +136,18 @@ class Delivery:
 
     def _warn_of_loss(self) -> None:
         warn_once("loss", f"more spans are waiting for {self._target} than can be kept; dropping the oldest.")
+
+
+def _halves(request: bytes) -> list[bytes]:
+    """None of a single span."""
+    halves = [ExportTraceServiceRequest.FromString(request) for _ in range(2)]
+    firsts, seconds = ([scope.spans for one in half.resource_spans for scope in one.scope_spans] for half in halves)
+    if not (wanted := sum(map(len, firsts)) // 2):
+        return []
+    for first, second in zip(firsts, seconds, strict=True):
+        del first[wanted:], second[:wanted]
+        wanted -= len(first)
+    return [half.SerializeToString() for half in halves]
 
 
 def _encode(spans: list[ReadableSpan]) -> Iterator[bytes]:

@@ -13,8 +13,9 @@ from outrider._internal.settings import Target
 from outrider._internal.sidecar.rpc import PrivateLoop, open_channel
 
 _TIMEOUT_SECONDS = 10.0
-_USUAL_GRPC_LIMIT = 4 * 2**20
 _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+# In the words of gRPC in C and Go, of gRPC in Java, and of grpclib for a proxy's answer.
+_TOO_LARGE = ("larger than max", "exceeds maximum size", ":status = '413'")
 # As the OTLP specification lists them.
 _RETRYABLE_HTTP = {429, 502, 503, 504}
 _RETRYABLE_GRPC = {
@@ -30,6 +31,17 @@ _RETRYABLE_GRPC = {
 
 class Rejected(Exception):
     """The receiver will never take this request. Any other failure deserves another try."""
+
+
+class TooLarge(Rejected):
+    """The receiver, or a proxy before it, may take it in parts."""
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """urllib would follow one with a GET, and a sign-in page would pass for an acknowledgement."""
+
+    def redirect_request(self, *_: object) -> None:
+        return None
 
 
 class Sender(Protocol):
@@ -62,10 +74,12 @@ class GrpcSender:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 await UnaryUnaryMethod(channel, _METHOD, bytes, bytes)(request, metadata=self._target.headers)
         except GRPCError as error:
-            is_too_big = error.status is Status.RESOURCE_EXHAUSTED and len(request) > _USUAL_GRPC_LIMIT
-            if error.status in _RETRYABLE_GRPC and not is_too_big:
+            refusal = f"{error.status.name} {error.message or ''}"
+            if any(words in refusal for words in _TOO_LARGE):
+                raise TooLarge(refusal) from error
+            if error.status in _RETRYABLE_GRPC:
                 raise
-            raise Rejected(f"{error.status.name} {error.message or ''}") from error
+            raise Rejected(refusal) from error
         except Exception:
             self._channel = None
             channel.close()
@@ -81,7 +95,7 @@ class HttpSender:
     def send(self, request: bytes) -> None:
         if self._opener is None:
             context = self._target.tls.ssl_context() if self._target.tls else None
-            self._opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=context))
+            self._opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=context), _NoRedirects)
         post = urllib.request.Request(self._url, request, {"content-type": "application/x-protobuf"})
         for name, value in self._target.headers.items():
             post.add_unredirected_header(name, value)
@@ -91,7 +105,7 @@ class HttpSender:
             error.close()
             if error.code in _RETRYABLE_HTTP:
                 raise
-            raise Rejected(f"HTTP {error.code}") from error
+            raise (TooLarge if error.code == 413 else Rejected)(f"HTTP {error.code}") from error
 
     def abandon(self) -> None:
         """No connection is kept."""
