@@ -1,13 +1,16 @@
 """Decides whether work may begin, and leaves the message step that tells a refusal from a failure."""
 
+from collections.abc import Iterator
 from typing import NoReturn
 
 from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan
 
 from outrider._internal import attributes
 from outrider._internal.faults import Contained
 from outrider._internal.policy import Hold
 from outrider._internal.runs import Stop
+from outrider._internal.signals import Signal
 from outrider._internal.state import sdk
 from outrider._internal.whereabouts import Identity, Place, here
 
@@ -77,6 +80,26 @@ async def await_clearance_async(place: Place, identity: Identity) -> None:
     if sdk.link:
         for signal, timeout in sdk.link.clearances(place.trace_ids, identity):
             await signal.wait_async(timeout)
+
+
+def await_permission(call: trace.Span, identity: Identity) -> None:
+    """Raises `Stopped` if this call, whose span has begun, is one more than its budget allows."""
+    for signal, timeout in _permission(call, identity):
+        signal.wait(timeout)
+
+
+async def await_permission_async(call: trace.Span, identity: Identity) -> None:
+    for signal, timeout in _permission(call, identity):
+        await signal.wait_async(timeout)
+
+
+def _permission(call: trace.Span, identity: Identity) -> Iterator[tuple[Signal, float]]:
+    if sdk.link and sdk.policy.limits_calls(identity.policed_agents) and isinstance(call, ReadableSpan):
+        yield from sdk.link.permission(call)
+        if stop := sdk.runs.stop_of(call.context.trace_id):
+            # What was never sent is no model call, to be counted or charged.
+            call.set_attributes({attributes.STEP_KIND: "message", attributes.OUTPUT: "Model call not sent"})
+            raise_stop(stop, here())
 
 
 def _record_message(title: str, reason: str, place: Place, details: attributes.Attributes) -> None:

@@ -21,6 +21,8 @@ class Policy:
         self.default_agent = message.default_agent
         self._budgeted_agents = frozenset(message.budgeted_agents)
         self._every_agent_budgeted = message.every_agent_budgeted
+        self._call_limited_agents = frozenset(message.call_limited_agents)
+        self._every_agent_call_limited = message.every_agent_call_limited
         self._holds: dict[tuple[str, str], Hold] = {}
         now = time.monotonic()
         # Of several holds on one subject, the longest comes last and stands.
@@ -41,6 +43,9 @@ class Policy:
 
     def is_budgeted(self, agents: Iterable[str]) -> bool:
         return self._every_agent_budgeted or not self._budgeted_agents.isdisjoint(agents)
+
+    def limits_calls(self, agents: Iterable[str]) -> bool:
+        return self._every_agent_call_limited or not self._call_limited_agents.isdisjoint(agents)
 
     def _hold(self, subject: str, name: str) -> Hold | None:
         hold = self._holds.get((subject, name))

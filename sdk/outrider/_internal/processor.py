@@ -37,6 +37,7 @@ _AGENT_SCOPES = (
     ),
 )
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content")
+_OWN_CALLS = ("chat", "embeddings")
 _USAGE_ATTRIBUTES = ("gen_ai.usage.", "llm.token_count.")
 _tracking = Contained("Tracking a span")
 
@@ -67,7 +68,7 @@ class RunTracker(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         with _tracking:
             if ids := span.get_span_context():
-                if sdk.link and sdk.policy.has_budgets and attributes.INPUT_TOKENS in (span.attributes or ()):
+                if sdk.link and sdk.policy.has_budgets and _is_own_call(span):
                     _submit_for_verdict(span, ids)
                 if sdk.delivery and ids.trace_flags.sampled:
                     run = sdk.runs.get(ids.trace_id)
@@ -134,9 +135,14 @@ def _unsealed(span: Span) -> Iterator[Any]:
         values._immutable = was_sealed
 
 
+def _is_own_call(span: ReadableSpan) -> bool:
+    return _scope_name(span) == attributes.SCOPE and (span.attributes or {}).get(attributes.OPERATION) in _OWN_CALLS
+
+
 def _submit_for_verdict(span: ReadableSpan, ids: trace.SpanContext) -> None:
-    if sdk.link and _scope_name(span) == attributes.SCOPE:
+    if sdk.link:
         place = Place.of(trace.set_span_in_context(trace.NonRecordingSpan(ids), Context()))
         agents = place.identity().policed_agents
-        if sdk.policy.is_budgeted(agents):
+        has_usage = attributes.INPUT_TOKENS in (span.attributes or ())
+        if sdk.policy.is_budgeted(agents) if has_usage else sdk.policy.limits_calls(agents):
             sdk.link.check(span, (ids.trace_id, *agents))

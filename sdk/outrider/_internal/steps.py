@@ -183,7 +183,7 @@ class LlmCall(Scope):
         super().__init__(model, [{"role": "user", "content": messages}] if isinstance(messages, str) else messages)
         self._model = model
         self._provider = provider
-        self._has_waited = False
+        self._is_async = False
 
     def set_usage(
         self,
@@ -210,15 +210,25 @@ class LlmCall(Scope):
     async def __aenter__(self) -> Self:
         place = here()
         await enforcement.await_clearance_async(place, place.identity())
-        self._has_waited = True
-        return self.__enter__()
+        self._is_async = True
+        self.__enter__()
+        try:
+            await enforcement.await_permission_async(self.span, self._caller)
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+        return self
+
+    def _entered(self) -> None:
+        if not self._is_async:
+            enforcement.await_permission(self.span, self._caller)
 
     def _called_with(self, arguments: dict[str, Any]) -> None:
         self._input = arguments.get("messages") if self._input is None else self._input
 
     def _admit(self, place: Place) -> None:
         self._caller = place.identity()
-        if not self._has_waited:
+        if not self._is_async:
             enforcement.await_clearance(place, self._caller)
         super()._admit(place)
         enforcement.refuse_if_held(place, self._caller.policed_agents)

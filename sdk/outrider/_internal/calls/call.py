@@ -31,8 +31,8 @@ class ModelCall:
         with Contained("Reading a model request"):
             values |= request.as_attributes()
         name = f"{request.operation} {request.model or ''}".strip()
-        self._span = sdk.tracer.start_span(name, parent.context, trace.SpanKind.CLIENT, values)
-        self.place = Place.of(trace.set_span_in_context(self._span, parent.context))
+        self.span = sdk.tracer.start_span(name, parent.context, trace.SpanKind.CLIENT, values)
+        self.place = Place.of(trace.set_span_in_context(self.span, parent.context))
         self._trace_ids = {*self.place.trace_ids, *parent.trace_ids}
         # Held while cutting, so that a connection is never cut once it has gone back to its pool.
         self._lock = threading.RLock()
@@ -127,18 +127,18 @@ class ModelCall:
         sdk.runs.unwatch(self._trace_ids, self)
         with _reading:
             if self._response:
-                self._span.set_attributes(self._response.finish(reached_end and not was_stopped))
+                self.span.set_attributes(self._response.finish(reached_end and not was_stopped))
         with Contained("Ending a model call's span"):
             if was_stopped:
-                self._span.set_attribute(attributes.STOPPED, True)
+                self.span.set_attribute(attributes.STOPPED, True)
             else:
                 self._record_failure(error)
-            self._span.end()
+            self.span.end()
 
     def _record_failure(self, error: BaseException | None) -> None:
         error_type = self._http_error or (self._response and self._response.error_type)
         if error and not isinstance(error, GeneratorExit | asyncio.CancelledError):
             error_type = type(error).__name__
         if error_type:
-            self._span.set_attribute(attributes.ERROR_TYPE, error_type)
-            self._span.set_status(trace.StatusCode.ERROR, error_type)
+            self.span.set_attribute(attributes.ERROR_TYPE, error_type)
+            self.span.set_status(trace.StatusCode.ERROR, error_type)

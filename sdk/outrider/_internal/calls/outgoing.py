@@ -33,16 +33,22 @@ class Outgoing:
     def admit(self) -> ModelCall | None:
         if self._model:
             enforcement.await_clearance(*self._model[2:])
-            self._begin(*self._model)
+            if call := self._begin(*self._model):
+                with call.guarding():
+                    enforcement.await_permission(call.span, self._model[3])
         return self._call
 
     async def admit_async(self) -> ModelCall | None:
         if self._model:
             await enforcement.await_clearance_async(*self._model[2:])
-            self._begin(*self._model)
+            if call := self._begin(*self._model):
+                with call.guarding():
+                    await enforcement.await_permission_async(call.span, self._model[3])
         return self._call
 
-    def _begin(self, request: HttpRequest, model_request: ModelRequest, place: Place, identity: Identity) -> None:
+    def _begin(
+        self, request: HttpRequest, model_request: ModelRequest, place: Place, identity: Identity
+    ) -> ModelCall | None:
         refusal = None
         with _inspecting:
             enforcement.refuse_if_stopped(place)
@@ -56,3 +62,4 @@ class Outgoing:
                     self.headers["accept-encoding"] = "gzip"
         if refusal:
             raise self._connection_error(refusal)
+        return self._call

@@ -93,16 +93,20 @@ class ResumeOrder(_message.Message):
     def __init__(self, order: _Optional[int] = ..., trace_id: _Optional[bytes] = ..., note: _Optional[str] = ...) -> None: ...
 
 class Policy(_message.Message):
-    __slots__ = ("holds", "budgeted_agents", "every_agent_budgeted", "default_agent")
+    __slots__ = ("holds", "budgeted_agents", "every_agent_budgeted", "default_agent", "call_limited_agents", "every_agent_call_limited")
     HOLDS_FIELD_NUMBER: _ClassVar[int]
     BUDGETED_AGENTS_FIELD_NUMBER: _ClassVar[int]
     EVERY_AGENT_BUDGETED_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_AGENT_FIELD_NUMBER: _ClassVar[int]
+    CALL_LIMITED_AGENTS_FIELD_NUMBER: _ClassVar[int]
+    EVERY_AGENT_CALL_LIMITED_FIELD_NUMBER: _ClassVar[int]
     holds: _containers.RepeatedCompositeFieldContainer[Hold]
     budgeted_agents: _containers.RepeatedScalarFieldContainer[str]
     every_agent_budgeted: bool
     default_agent: str
-    def __init__(self, holds: _Optional[_Iterable[_Union[Hold, _Mapping]]] = ..., budgeted_agents: _Optional[_Iterable[str]] = ..., every_agent_budgeted: bool = ..., default_agent: _Optional[str] = ...) -> None: ...
+    call_limited_agents: _containers.RepeatedScalarFieldContainer[str]
+    every_agent_call_limited: bool
+    def __init__(self, holds: _Optional[_Iterable[_Union[Hold, _Mapping]]] = ..., budgeted_agents: _Optional[_Iterable[str]] = ..., every_agent_budgeted: bool = ..., default_agent: _Optional[str] = ..., call_limited_agents: _Optional[_Iterable[str]] = ..., every_agent_call_limited: bool = ...) -> None: ...
 
 class Hold(_message.Message):
     __slots__ = ("agent", "user", "reason", "code", "seconds_left")

@@ -96,7 +96,16 @@ class Link:
             self._first_contact_deadline = self._first_contact_deadline or time.monotonic() + FIRST_MESSAGE_SECONDS
             if (seconds_left := self._first_contact_deadline - time.monotonic()) > 0:
                 yield self._first_contact, seconds_left
-        if check := self._verdicts.awaited_by((*trace_ids, *identity.policed_agents)):
+        yield from self._verdict_on((*trace_ids, *identity.policed_agents))
+
+    def permission(self, call: ReadableSpan) -> Iterator[tuple[Signal, float]]:
+        """Has a call that has begun counted before it is sent. Only the sidecar knows all of a run's calls."""
+        subjects = (object(),)
+        self.check(call, subjects)
+        yield from self._verdict_on(subjects)
+
+    def _verdict_on(self, subjects: tuple[Hashable, ...]) -> Iterator[tuple[Signal, float]]:
+        if check := self._verdicts.awaited_by(subjects):
             yield check.answered, VERDICT_SECONDS
             self._verdicts.give_up_on(check)
 
@@ -194,7 +203,7 @@ class Link:
         for number, span in checks:
             message = FromSdk(check=number)
             with Contained("Encoding a span"):
-                message.spans = encode_spans([span]).SerializeToString()
+                message.spans = encode_spans([span]).SerializeToString() if span.end_time else encode_starts([span])
             yield message
 
     def _obey(self, message: ToSdk) -> None:

@@ -10,7 +10,7 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
-from opentelemetry.sdk.trace import Span
+from opentelemetry.sdk.trace import ReadableSpan
 
 from outrider._internal import attributes
 
@@ -22,7 +22,7 @@ def trace_id_bytes(trace_id: int) -> bytes:
     return trace_id.to_bytes(16)
 
 
-def encode_starts(spans: Iterable[Span]) -> bytes:
+def encode_starts(spans: Iterable[ReadableSpan]) -> bytes:
     request = ExportTraceServiceRequest()
     resources: dict[int, ResourceSpans] = {}
     scopes: dict[tuple[int, int], ScopeSpans] = {}
@@ -40,8 +40,8 @@ def encode_starts(spans: Iterable[Span]) -> bytes:
     return request.SerializeToString()
 
 
-def _add_span(group: ScopeSpans, span: Span) -> None:
-    ids, values = span.get_span_context(), span.attributes or {}
+def _add_span(group: ScopeSpans, span: ReadableSpan) -> None:
+    ids, values = span.context, span.attributes or {}
     encoded = group.spans.add(
         trace_id=trace_id_bytes(ids.trace_id),
         span_id=ids.span_id.to_bytes(8),
