@@ -226,7 +226,10 @@ class Control:
         if not self._standing.are_known:
             return None
         budgets = [budget for budget in self.budgets.budgets if in_scope(budget, sdk.scope) and budget.action == "stop"]
+        call_limited = [budget.agent for budget in budgets if budget.llm_calls_per_trajectory is not None]
         policy = control_pb2.Policy(
+            call_limited_agents=filter(None, call_limited),
+            every_agent_call_limited=None in call_limited,
             budgeted_agents=[budget.agent for budget in budgets if budget.agent],
             every_agent_budgeted=any(budget.agent is None for budget in budgets),
             default_agent=self._settings.default_agent(sdk.service),

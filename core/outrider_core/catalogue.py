@@ -229,7 +229,7 @@ SDK_STREAMS = _own(
 ALERTS_RECEIVED = _own(
     "outrider_webhook_alerts_total",
     "counter",
-    "Alerts received, by result: stopped, repeated, resolved, unmatched or ignored.",
+    "Alerts received, by result: stopped, repeated, resolved, unmatched, ignored or truncated.",
     "result",
 )
 MISSED_VERDICTS = _own("outrider_missed_verdicts_total", "counter", "Budget verdicts that an SDK stopped waiting for.")

@@ -1,5 +1,7 @@
 """Budgets against agents in real processes, with the SDK."""
 
+from contextlib import AsyncExitStack, suppress
+
 import pytest
 
 import outrider
@@ -20,6 +22,7 @@ PER_RUN = {
 }
 BUDGETS = [
     *({"agent": limit, limit: allowed} for limit, allowed in (WINDOWS | PER_RUN).items()),
+    *({"agent": name, "llm_calls_per_trajectory": 5} for name in ("only five", "five at once", "five local")),
     {"agent": "slow", "seconds_per_trajectory": 1},
     {"agent": "in prod", "environment": "prod", "usd_per_hour": 1},
     {"agent": "everywhere", "usd_per_hour": 1.5},
@@ -61,11 +64,36 @@ def test_no_call_follows_the_one_that_crossed_and_the_next_run_is_refused(sideca
 
 @pytest.mark.parametrize("limit", PER_RUN)
 def test_a_limit_per_trajectory_ends_the_run_and_holds_nothing(sidecar, application, model, limit):
-    code, calls = spend(application, model, limit, 10)
-    # The call that crosses a limit on calls does so as it begins, and may be cut before it is sent.
-    assert code == limit and calls in ((2, 3) if limit == "llm_calls_per_trajectory" else (3,))
+    assert spend(application, model, limit, 10) == (limit, 2 if limit == "llm_calls_per_trajectory" else 3)
     assert spend(application, model, limit, 2) == (None, 2)
     assert not holds(sidecar, limit)
+
+
+def test_the_call_that_was_not_sent_is_not_counted(sidecar, application, model):
+    assert spend(application, model, "only five", 6) == ("llm_calls_per_trajectory", 5)
+    [run] = eventually(lambda: sidecar.listed(q="only five", status="stopped"))
+    eventually(lambda: sidecar.metrics.total("agent_trajectories_total", agent_id="only five", status="stopped"))
+    assert sidecar.show(bytes.fromhex(run["id"]))["llm_calls"] == 5
+    assert sidecar.metrics.by("agent_llm_calls_total", "status", agent_id="only five") == {"ok": 5}
+    assert sidecar.metrics.total("agent_budget_breaches_total", agent_id="only five") == 1
+
+
+def test_parallel_calls_do_not_pass_a_limit_on_calls(application, model):
+    code, calls = spend(application, model, "five at once", 5, lanes=3)
+    assert code == "llm_calls_per_trajectory" and 0 < calls <= 5
+
+
+def test_a_limit_on_calls_holds_for_calls_that_are_not_over_http(application):
+    async def program(is_async):
+        made = []
+        with suppress(outrider.Stopped), outrider.agent("five local"):
+            for _ in range(9):
+                async with AsyncExitStack() as stack:
+                    call = outrider.llm_call("local")
+                    made.append(await stack.enter_async_context(call) if is_async else stack.enter_context(call))
+        return len(made)
+
+    assert (application.run(program, False), application.run(program, True)) == (5, 5)
 
 
 def test_a_time_limit_cuts_a_call_that_hangs(application, model):

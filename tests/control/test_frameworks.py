@@ -8,6 +8,7 @@ import pytest
 
 import outrider
 from tests.control.operating import steps_of, stop
+from tests.control.spending import patient_init
 from tests.sdk import agents_of_frameworks as frameworks
 from tests.sdk import clients
 from tests.sdk.agents_of_frameworks import Plan
@@ -18,6 +19,7 @@ from tests.sdk.stopping import stop_of
 from tests.sdk.waiting import PATIENCE_SECONDS
 from tests.support import spans
 from tests.support.programs import eventually
+from tests.support.sidecar import Sidecar
 
 BOTH = (False, True)
 LANGGRAPH = needs("langchain", "langchain_openai", "openinference.instrumentation.langchain")
@@ -233,3 +235,56 @@ def test_two_overlapping_calls_of_an_instrumented_client_count_as_two(rig):
         rig.send(spans.request(instrumentors, scope="openinference.instrumentation.openai"))
 
     assert rig.wait(30).metrics.calls == 2
+
+
+@pytest.fixture(scope="module")
+def three_calls_a_run(tmp_path_factory):
+    sidecar = Sidecar(tmp_path_factory.mktemp("sidecar"), budgets=[{"llm_calls_per_trajectory": 3}]).start()
+    yield sidecar
+    sidecar.kill()
+
+
+def init_patiently_with_openai_instrumentor():
+    patient_init()
+    init_with_openai_instrumentor()
+
+
+@every_framework
+@OPENAI_INSTRUMENTOR
+def test_a_frameworks_run_may_use_all_its_calls_and_no_more(three_calls_a_run, launch, model, framework):
+    app, enough, too_many = (
+        launch(three_calls_a_run, init=init_patiently_with_openai_instrumentor),
+        new_tag(),
+        new_tag(),
+    )
+    assert app.run(frameworks.run, framework, Plan(model.url, prompt(enough, tools="lookup", turns=2))) == TEXT
+    job = app.start(frameworks.run, framework, Plan(model.url, prompt(too_many, tools="lookup", turns=3)))
+    assert stop_of(job).code == "llm_calls_per_trajectory"
+    assert len(model.requests(enough)) == len(model.requests(too_many)) == 3
+
+
+def gemini_retrying(url, text, stream):
+    from google import genai
+
+    options = {"base_url": url, "retry_options": {"attempts": 9, "initial_delay": 0.01, "max_delay": 0.01}}
+    with genai.Client(api_key="test", vertexai=False, http_options=options) as client:
+        client.models.generate_content(model="gemini-2.5-flash", contents=text)
+
+
+def litellm_retrying(url, text, stream):
+    import litellm
+
+    litellm.completion("gpt-4o", [{"role": "user", "content": text}], api_base=f"{url}/v1", num_retries=9)
+
+
+RETRYING = (clients.openai_sync, clients.anthropic_async, clients.boto3_converse, gemini_retrying, litellm_retrying)
+
+
+@pytest.mark.parametrize(
+    "client",
+    [clients.case(client) for client in RETRYING],
+)
+def test_a_clients_own_retries_after_throttling_end_with_the_stop(three_calls_a_run, launch, model, client):
+    app, tag = launch(three_calls_a_run, init=patient_init), new_tag()
+    job = app.start(clients.as_agent, client, model.url, prompt(tag, status=429))
+    assert (stop_of(job).code, len(model.requests(tag))) == ("llm_calls_per_trajectory", 3)
