@@ -14,6 +14,7 @@ from outrider_core import catalogue
 from outrider_core.catalogue import Reading
 from outrider_core.dialects.values import MAX_COUNT, as_name
 from outrider_core.prices.book import PriceBook, provider_at
+from outrider_core.retry_after import retry_after
 from outrider_core.settings import PriceSettings
 from outrider_core.step import Usage
 from outrider_core.words import DAY
@@ -34,7 +35,7 @@ _IDLE_SECONDS, _STATE_EVERY = 1, 5
 _CLAIM_MARGIN = 60
 _LONGEST_PAUSE, _LONGEST_RETRY = 300, 6 * 3_600
 _CAPPED_PAUSE, _CAPPED_RETRY = 15, 60
-_LARGEST_ANSWER = 4 * 2**20
+_LARGEST_ANSWER, _COMPLAINT_BYTES = 4 * 2**20, 4_096
 # What a chat template adds to the messages.
 _TEMPLATE_TOKENS = 100
 
@@ -145,10 +146,12 @@ class Judge:
                 client.stream("POST", self._url, content=body, headers=headers) as reply,
             ):
                 if not reply.is_success:
-                    wait = reply.headers.get("retry-after", "")
                     result = "rate_limited" if reply.status_code == 429 else "unavailable"
-                    seconds = min(int(wait[:9]), _LONGEST_RETRY) if wait.isdecimal() else 0
-                    raise _Failure(result, f"the endpoint answered {reply.status_code}", retry_after=seconds)
+                    why = f"the endpoint answered {reply.status_code}"
+                    if reply.status_code == 400:
+                        why += self._examiner.heed(await anext(reply.aiter_bytes(_COMPLAINT_BYTES), b""))
+                    seconds = min(retry_after(reply.headers, time.time()), _LONGEST_RETRY)
+                    raise _Failure(result, why, retry_after=seconds)
                 async for chunk in reply.aiter_bytes():
                     answer += chunk
                     if len(answer) > _LARGEST_ANSWER:
@@ -195,7 +198,10 @@ def _read_completion(answer: bytearray, call: JudgeCall) -> object:
         call.answered_by, call.response_id = (
             as_name(completion.get(key)).encode(errors="replace").decode() for key in ("model", "id")
         )
-        return completion["choices"][0]["message"]["content"]
+        choice = completion["choices"][0]
+        if choice.get("finish_reason") == "length" and not choice["message"].get("content"):
+            raise Nonsense("the model used up outcomes.judge.max_tokens before it answered")
+        return choice["message"]["content"]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Nonsense("the answer is not a chat completion") from None
 

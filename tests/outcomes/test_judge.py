@@ -162,6 +162,32 @@ def test_trouble_leaves_the_record_unscored_and_retried(judged, endpoint, skip_a
     eventually(lambda: work(rig) or skip_ahead(30) or scores(rig.outcome(spans[0])).get("helpfulness") == 0.5)
 
 
+@pytest.mark.parametrize(
+    ("complaint", "limit", "logged"),
+    [
+        ("Unsupported parameter: 'max_tokens' is not supported with this model.", "max_completion_tokens", "from now"),
+        ("O-series models don't support temperature=0.0.", "max_completion_tokens", "from now"),
+        ("This response_format type is unavailable now", "max_tokens", "json_schema to false"),
+        ("Filtered: what is the temperature, Zebediah?", "max_tokens", "answered 400"),
+    ],
+)
+def test_a_gateways_refusal_of_a_parameter(judged, endpoint, skip_ahead, caplog, complaint, limit, logged):
+    endpoint.script, rig = [(400, {}, json.dumps({"error": {"message": complaint}}))], judged()
+    work(rig.send(request(*exchange())).settle())
+    skip_ahead(30)
+    work(rig)
+    _, _, again = endpoint.asked[1]
+    assert (again[limit], "temperature" in again) == (2_000, limit == "max_tokens")
+    assert logged in caplog.text and "Zebediah" not in caplog.text
+
+
+def test_a_model_that_only_reasoned_names_the_setting(judged, endpoint, caplog):
+    answer = {"choices": [{"message": {"content": ""}, "finish_reason": "length"}], "usage": USAGE}
+    endpoint.script, rig = [(200, {}, json.dumps(answer))], judged()
+    work(rig.send(request(*exchange())).settle())
+    assert "outcomes.judge.max_tokens" in caplog.text and spent(rig) == approx(CHAT_USD)
+
+
 def test_an_endpoint_that_is_down_costs_nothing_and_loses_nothing(judged, skip_ahead, tmp_path):
     url, spans = f"sqlite:///{tmp_path}/store.db", exchange()
     down = judged(url, endpoint=f"http://127.0.0.1:{free_port()}")
