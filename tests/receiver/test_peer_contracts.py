@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import time
+import zlib
 from contextlib import suppress
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -19,7 +20,7 @@ from outrider_receiver.records import Signal
 from outrider_receiver.settings import Destination
 from tests.receiver.test_forwarding import both_transports, heavy
 from tests.support.programs import eventually
-from tests.support.spans import request, span, spans_in
+from tests.support.spans import request, run, span, spans_in
 from tests.support.tempo import tempo
 
 pytestmark = pytest.mark.xdist_group("peer contracts")
@@ -128,6 +129,15 @@ def test_a_connection_to_a_host_that_vanished_is_given_up(new_sink):
 
     sink = new_sink().start()
     assert send_once(sink.url, patience) == 20_000
+
+
+def test_deflate_as_the_python_exporter_and_the_collector_offer_it(shared_sidecar):
+    spans, headers = run(), {"content-encoding": "deflate"}
+    body = zlib.compress(request(*spans))
+    assert shared_sidecar.post(body[:-9], headers).status_code == 400
+    assert shared_sidecar.post(zlib.compress(bytes(65 * 2**20), 1), headers).status_code == 413
+    assert shared_sidecar.post(body, headers).status_code == 200
+    assert shared_sidecar.when(spans[0].trace_id, "completed")["llm_calls"] == 1
 
 
 def test_a_sender_may_keep_an_idle_connection_alive(shared_sidecar):

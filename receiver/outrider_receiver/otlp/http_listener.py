@@ -31,6 +31,7 @@ _DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
     "": lambda body, _: body,
     "identity": lambda body, _: body,
     "gzip": lambda body, most: igzip.open(io.BytesIO(body)).read(most),  # type: ignore[no-untyped-call]
+    "deflate": lambda body, most: _inflate(body, most),
     "zstd": lambda body, most: _unzstd(body, most),
 }
 # Decoding a body this large goes to a thread, one at a time, so that stops and other requests are not held up.
@@ -71,7 +72,7 @@ class HttpListener:
     async def _export(self, signal: Signal, request: Request, media_type: str) -> Receipt:
         encoding = request.headers.get("content-encoding", "").strip().lower()
         if encoding not in _DECOMPRESSORS:
-            raise Unsupported("Content-Encoding must be gzip, zstd or none")
+            raise Unsupported("Content-Encoding must be gzip, deflate, zstd or none")
         chunks, size = [], 0
         try:
             async for chunk in request.stream():
@@ -104,6 +105,14 @@ class HttpListener:
     def _check_size(self, size: int) -> None:
         if size > self._limit:
             raise TooLarge(f"the request is larger than max_request_size, {self._limit} bytes after decompression")
+
+
+def _inflate(body: bytes, most: int) -> bytes:
+    stream = isal_zlib.decompressobj()
+    whole = stream.decompress(body, most)
+    if len(whole) < most and not stream.eof:
+        raise EOFError("it is cut short")
+    return whole
 
 
 def _unzstd(body: bytes, most: int) -> bytes:
