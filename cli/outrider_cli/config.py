@@ -1,6 +1,7 @@
 """Every package's settings as one, read from flags, then `OUTRIDER_*` variables, then the YAML file."""
 
 import os
+import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -26,6 +27,8 @@ from outrider_store.settings import StoreSettings
 
 _PREFIX = "OUTRIDER_"
 _FLAGS, _VARIABLES = "the command line", "the environment"
+_INVISIBLE = "\u00a0\u200b\u200e\u200f\u202f\u2060\u3000\ufeff"
+_IN_CURLY_QUOTES = re.compile(r"[\u2018\u201c\u201e][^\u201c\u201d]*[\u2019\u201c\u201d]")
 Listen = Annotated[Address, NoDecode, PlainValidator(lambda text: Address.parse(str(text)))]
 
 
@@ -135,6 +138,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         if " alias " in cause or " tag " in cause:  # which would be quoted, too
             cause = "put a value that begins with * or ! in quotes"
         raise Problem(f"{path}: line {line}: not valid YAML: {cause}{_unseen_cause(text)}") from None
+    except RecursionError:
+        raise Problem(f"{path}: not valid YAML: nested too deeply") from None
     except yaml.YAMLError as error:
         raise Problem(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
     except (ValueError, LookupError, AttributeError):
@@ -147,6 +152,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 def _read_settings(path: Path) -> dict[str, Any]:
     document = _read_file(path)
     _refuse_blank_budget_keys(path, document.get("budgets"))
+    _refuse_blank_prices(path, document.get("prices"))
     return _without_blanks(document)
 
 
@@ -164,6 +170,14 @@ def _refuse_blank_budget_keys(path: Path, budgets: object) -> None:
                 raise Problem(f"{path}: budgets.{number}.{key}: expected a value; or leave the key out")
 
 
+def _refuse_blank_prices(path: Path, prices: object) -> None:
+    """The tokens would otherwise be free, or priced as another model's."""
+    models = prices.get("models") if isinstance(prices, dict) else None
+    for model, rates in models.items() if isinstance(models, dict) else ():
+        if rates is None or (isinstance(rates, dict) and None in rates.values()):
+            raise Problem(f"{path}: prices.models.{model}: expected a number for each rate; or leave the key out")
+
+
 class _Loader(yaml.SafeLoader):
     """Leaves every value as it was typed, for its setting to read: `007` and `no` are fine names. Refuses repeats."""
 
@@ -174,11 +188,29 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            if node.flow_style and value.value == "" and not _has_colon(key, value):
+                problem = "a key in braces has no value: put a space after each colon, and no comma in a number"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             if isinstance(key, yaml.ScalarNode) and key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+        return super().construct_mapping(node, deep=True)  # which refuses an alias inside its own anchor
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
+        """What a word processor or a web page adds would make a name match nothing, and its budget stop nobody."""
+        text = str(super().construct_scalar(node))
+        if getattr(node, "style", None):
+            return text
+        if text != text.strip(_INVISIBLE) or _IN_CURLY_QUOTES.fullmatch(text):
+            problem = "a key or value has an invisible character or curly quotes around it: type it anew"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return text
+
+
+def _has_colon(key: Any, value: Any) -> bool:
+    """`{input: 2,50}` is a price of 2 and a key `50`, and `{max_days:30}` is one key. Both would pass for blanks."""
+    return ":" in key.end_mark.buffer[key.end_mark.pointer : value.start_mark.pointer]
 
 
 def _without_blanks(level: dict[Any, Any]) -> dict[Any, Any]:

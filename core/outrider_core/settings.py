@@ -1,5 +1,6 @@
 """The settings that decide how spans are read, priced and graded."""
 
+import re
 from collections.abc import Collection
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -8,22 +9,37 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from outrider_core.dialects.keys import KEYS
 from outrider_core.step import Kind
 
+# A small number alone has lost its unit.
+_SIZE = re.compile(r"\s*(?:\d*\.?\d+\s*[A-Za-z]+|\d{4,})\s*")
+
 
 class Section(BaseModel):
     """A part of the configuration file. A misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _whole_size(cls, given: object, field: ValidationInfo) -> object:
+        """Pydantic reads only as far as it understands: `1,5GB` would be one byte, and retention would delete all."""
+        is_size = cls.model_fields[field.field_name or ""].annotation is ByteSize
+        if is_size and isinstance(given, str) and not _SIZE.fullmatch(given):
+            raise ValueError("expected a size with its unit, such as 500MB or 1.5GB")
+        return given
 
 
 Price = Annotated[Decimal, Field(ge=0)]

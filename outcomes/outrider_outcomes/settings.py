@@ -39,13 +39,14 @@ def _fits_a_header(key: SecretStr) -> SecretStr:
 Word = Annotated[str, AfterValidator(_word)]
 Expression = Annotated[str, AfterValidator(_expression)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Title = Annotated[str, Field(max_length=64, pattern=r"^\PC+$")]
 Sentence = Annotated[str, Field(min_length=1)]
 
 
 class Rubric(Section):
-    name: Word = "default"
+    name: Title = "default"
     """The rubric's name, which its scores carry."""
-    version: Word | None = None
+    version: Title | None = None
     """Only scores under one version are compared. If unset, a hash of the rubric."""
     instructions: str = ""
     """What the judge should know about the agent and its users."""

@@ -40,6 +40,17 @@ def test_files_as_people_save_them(load, encoding):
     assert load("") == load("# nothing yet\n")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_prices_and_rubrics_as_people_save_them(load, tmp_path, encoding):
+    rubric = "name: Café support\nversion: 1.10\ninstructions: |\n  Be strict.\ncriteria: {tone: Polite.}\n"
+    text = "prices: {models: {m: {input: %s}}}\noutcomes:\n  judge: {endpoint: 'http://j', model: m, rubric: r.yml}\n"
+    (tmp_path / "r.yml").write_text(rubric, encoding="utf-8")
+    clean = load(text % "2.5")
+    (tmp_path / "r.yml").write_text(rubric, encoding=encoding, newline="\r\n")
+    assert load((text % '"2.50"').replace("\n", " \r\n").encode(encoding)) == clean
+    assert (clean.outcomes.judge.rubric.name, clean.outcomes.judge.rubric.version) == ("Café support", "1.10")
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
@@ -58,6 +69,15 @@ def test_files_as_people_save_them(load, encoding):
         ("prices: {aliases: {mine: no-such-model}}", "prices.aliases.mine: expected a model that has a price"),
         ("content: on\ncontent: off", "line 2: not valid YAML: `content` is given twice"),
         ("stop_key: 'secret\n", "not valid YAML"),
+        ("prices: {models: {m: {input: 2,50, output: 10}}}", "line 1: not valid YAML: a key in braces has no value"),
+        ("store: {max_days:30}", "put a space after each colon"),
+        ("prices: {models: {m: {input: 2, output: }}}", "prices.models.m: expected a number for each rate"),
+        ("store:\n  max_size: 1,5GB", "store.max_size: expected a size with its unit"),
+        ("outcomes: {max_size: 5}", "outcomes.max_size: expected a size with its unit"),
+        ("budgets:\n- agent: bot\u00a0\n  usd_per_day: 1", "line 2: not valid YAML: a key or value has an invisible"),
+        ("budgets: [{agent: \u201cbot\u201d, usd_per_day: 1}]", "curly quotes"),
+        ("store: &a {url: *a}", "recursive"),
+        pytest.param("store: " + "[" * 600, "not valid YAML", id="deep"),
         ("- a list", "expected `key: value` lines"),
     ],
 )
