@@ -12,12 +12,21 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from outrider_receiver.otlp.refusals import Malformed
+from outrider_core.nesting import is_too_deep
+from outrider_receiver.otlp.refusals import Malformed, TooLarge
 from outrider_receiver.otlp.services import SERVICES
+from outrider_receiver.otlp.validation import check_count
 from outrider_receiver.records import Signal
 
+# Each takes a hundred times its three bytes once it is parsed. 64 MiB of real spans have about half as many.
+MOST_BRACKETS = 6_000_000
 _ID_SIZES = {"trace_id": 16, "span_id": 8, "parent_span_id": 8}
 _ITEM_LISTS = ("spans", "log_records", "metrics")
+_COUNTED_LISTS = {
+    *_ITEM_LISTS,
+    *(f"{of}_{kind}" for of in ("resource", "scope") for kind in ("spans", "logs", "metrics")),
+}
+_NESTING = {"arrayValue", "array_value", "kvlistValue", "kvlist_value"}
 _FLOATS = (FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FLOAT)
 _UNREADABLE = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 
@@ -27,12 +36,16 @@ _Convert = Callable[[Any, list[Any]], Any]
 
 def to_protobuf(signal: Signal, body: bytes) -> tuple[bytes, int]:
     """The request, and the number of items in it that could not be read."""
+    if len(body) > MOST_BRACKETS and body.count(b"{") + body.count(b"[") > MOST_BRACKETS:
+        raise TooLarge(f"the request has more than {MOST_BRACKETS:,} JSON objects and arrays: send smaller batches")
     request, unreadable = SERVICES[signal].request, list[Any]()
     try:
         document = json.loads(body.decode("utf-8-sig", errors="replace"))
         return request(**_fields(request.DESCRIPTOR, document, unreadable)).SerializeToString(), len(unreadable)
     except json.JSONDecodeError as error:
         raise Malformed(f"not JSON: {error}") from None
+    except RecursionError:
+        raise Malformed("the JSON is nested too deeply, past the limit of recursion") from None
     except _UNREADABLE as error:
         raise Malformed(f"not an OTLP/JSON {signal} request: {str(error)[:200]}") from None
 
@@ -62,6 +75,8 @@ def _converter(field: Any) -> _Convert:
     def many(values: Any, unreadable: list[Any]) -> list[Any]:
         if type(values) is not list:
             raise TypeError(f"{field.json_name} must be an array")
+        if field.name in _COUNTED_LISTS:
+            check_count(len(values))
         if field.name not in _ITEM_LISTS:
             return [one(value, unreadable) for value in values]
         items = []
@@ -108,11 +123,13 @@ def _any_value(descriptor: Any, document: Any, unreadable: list[Any]) -> dict[st
     if type(document) is dict and type(text := document.get("stringValue")) is str:
         return {"string_value": text.encode(errors="replace")}
     try:
-        return _fields(descriptor, document, unreadable)
+        if _NESTING.isdisjoint(document) or not is_too_deep(document):
+            return _fields(descriptor, document, unreadable)
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
-        # A value that is not of its stated type travels on as text, and its span is kept.
-        stated = next(iter(document.values())) if type(document) is dict else document
-        return {"string_value": (stated if isinstance(stated, str) else json.dumps(stated)).encode(errors="replace")}
+        pass
+    # A value that is not of its stated type, or too deep for protobuf, travels on as text, and its span is kept.
+    stated = next(iter(document.values())) if type(document) is dict else document
+    return {"string_value": (stated if isinstance(stated, str) else json.dumps(stated)).encode(errors="replace")}
 
 
 def _id(text: str, size: int) -> bytes:

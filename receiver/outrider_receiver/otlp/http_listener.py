@@ -28,14 +28,13 @@ from outrider_receiver.threads import in_thread
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _MEDIA_TYPES = {_PROTOBUF: _PROTOBUF, "application/protobuf": _PROTOBUF, _JSON: _JSON}
 _DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
-    "": lambda body, _: body,
-    "identity": lambda body, _: body,
     "gzip": lambda body, most: igzip.open(io.BytesIO(body)).read(most),  # type: ignore[no-untyped-call]
     "deflate": lambda body, most: _inflate(body, most),
     "zstd": lambda body, most: _unzstd(body, most),
 }
 # Decoding a body this large goes to a thread, one at a time, so that stops and other requests are not held up.
 _LARGE_BODY, _LARGE_COMPRESSED_BODY = 64 * 1024, 4 * 1024
+MOST_FRAMES, _CHUNK = 10_000, 64 * 1024
 
 
 class HttpListener:
@@ -70,8 +69,8 @@ class HttpListener:
         return handle
 
     async def _export(self, signal: Signal, request: Request, media_type: str) -> Receipt:
-        encoding = request.headers.get("content-encoding", "").strip().lower()
-        if encoding not in _DECOMPRESSORS:
+        encoding = request.headers.get("content-encoding", "").strip().lower().replace("identity", "")
+        if encoding and encoding not in _DECOMPRESSORS:
             raise Unsupported("Content-Encoding must be gzip, deflate, zstd or none")
         chunks, size = [], 0
         try:
@@ -80,31 +79,48 @@ class HttpListener:
                 size += len(chunk)
                 self._held_bytes += len(chunk)
                 self._check_size(size)
-                if self._held_bytes > 2 * self._limit:
-                    raise Busy("too many large requests at once")
+                self._check_held()
             body = b"".join(chunks)
             chunks.clear()
-            if (encoding and size > _LARGE_COMPRESSED_BODY) or (media_type == _JSON and size > _LARGE_BODY):
-                async with self._decoding:
-                    body, unreadable = await in_thread(self._decode, signal, body, encoding, media_type)
-            else:
-                body, unreadable = self._decode(signal, body, encoding, media_type)
+            body, unreadable = await self._decode_in_turn(signal, body, encoding, media_type)
+            self._held_bytes += len(body) - size
+            size = len(body)
+            self._check_held()
             tenant = request.headers.get("x-scope-orgid", "")
             return await self._intake.export(signal, body, tenant, "http", unreadable)
         finally:
             self._held_bytes -= size
 
+    async def _decode_in_turn(self, signal: Signal, body: bytes, encoding: str, media_type: str) -> tuple[bytes, int]:
+        # A few kilobytes may stand for many megabytes.
+        may_be_small = encoding and len(body) <= _LARGE_COMPRESSED_BODY
+        if may_be_small and len(start := _decompress(body, encoding, _LARGE_BODY + 1)) <= _LARGE_BODY:
+            body, encoding = start, ""
+        if encoding or (media_type == _JSON and len(body) > _LARGE_BODY):
+            async with self._decoding:
+                return await in_thread(self._decode, signal, body, encoding, media_type)
+        return self._decode(signal, body, encoding, media_type)
+
     def _decode(self, signal: Signal, body: bytes, encoding: str, media_type: str) -> tuple[bytes, int]:
-        try:
-            body = _DECOMPRESSORS[encoding](body, self._limit + 1)
-        except (OSError, EOFError, isal_zlib.error, zstandard.ZstdError) as error:  # type: ignore[misc]
-            raise Malformed(f"the body is not valid {encoding}: {error}") from None
+        if encoding:
+            body = _decompress(body, encoding, self._limit + 1)
         self._check_size(len(body))
         return from_json.to_protobuf(signal, body) if media_type == _JSON and body else (body, 0)
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:
             raise TooLarge(f"the request is larger than max_request_size, {self._limit} bytes after decompression")
+
+    def _check_held(self) -> None:
+        if self._held_bytes > 2 * self._limit:
+            raise Busy("too many large requests at once")
+
+
+def _decompress(body: bytes, encoding: str, most: int) -> bytes:
+    try:
+        return _DECOMPRESSORS[encoding](body, most)
+    except (OSError, EOFError, isal_zlib.error, zstandard.ZstdError) as error:  # type: ignore[misc]
+        raise Malformed(f"the body is not valid {encoding}: {error}") from None
 
 
 def _inflate(body: bytes, most: int) -> bytes:
@@ -118,13 +134,24 @@ def _inflate(body: bytes, most: int) -> bytes:
 def _unzstd(body: bytes, most: int) -> bytes:
     # Only the reader can be bounded, and only the decompression object notices a frame that was cut short.
     whole = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read(most)
-    while len(whole) < most and body:
-        frame = zstandard.ZstdDecompressor().decompressobj()
-        frame.decompress(body)
-        if not frame.eof:
-            raise EOFError("it ends inside a frame")
-        body = frame.unused_data
+    if len(whole) < most:
+        _check_frames(body)
     return whole
+
+
+def _check_frames(body: bytes) -> None:
+    decompressor, at = zstandard.ZstdDecompressor(), 0
+    for _ in range(MOST_FRAMES + 1):
+        if at == len(body):
+            return
+        frame = decompressor.decompressobj()
+        while not frame.eof:
+            # In chunks, since each frame copies what is left over after it.
+            if not (chunk := body[at : at + _CHUNK]):
+                raise EOFError("it ends inside a frame")
+            frame.decompress(chunk)
+            at += len(chunk) - len(frame.unused_data)
+    raise TooLarge(f"the body has more than {MOST_FRAMES:,} zstd frames")
 
 
 def _accepted(signal: Signal, receipt: Receipt, media_type: str) -> Response:
