@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from outrider_core.dialects import keys
 from outrider_core.dialects.layout import any_provider
 from outrider_core.dialects.values import Memo, decode
+from outrider_core.nesting import DEEPEST, is_too_deep
 from outrider_core.settings import CoreSettings
 from outrider_core.step import Kind
 from outrider_core.wire import Span, SpanColumns, plain_attributes
@@ -138,10 +140,10 @@ def _unwrapped(item: Any) -> Any:
 
 def parsed(value: Any) -> Any:
     if isinstance(value, str) and value[:1] in ("{", "["):
-        try:
-            return msgspec.json.decode(value)
-        except (msgspec.DecodeError, RecursionError):
-            pass
+        with suppress(msgspec.DecodeError, RecursionError):
+            document = msgspec.json.decode(value)
+            if value.count("{") + value.count("[") <= DEEPEST or not is_too_deep(document):
+                return document
     return value
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from codecs import BOM_UTF8
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any, Self, TypeVar
@@ -10,6 +11,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from starlette.requests import ClientDisconnect
 
 from outrider_access.guard import Denied, Role
 from outrider_control import gate
@@ -80,12 +82,16 @@ class HoldBody(_Scoped):
 async def read_body(request: Request, shape: type[Body]) -> Body:
     """Not left to FastAPI, which reads a body of any size before it checks the token."""
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _LARGEST_BODY:
-            raise HTTPException(413, f"the body is larger than {_LARGEST_BODY} bytes")
     try:
-        return shape.model_validate_json(body or b"{}")
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > _LARGEST_BODY:
+                raise HTTPException(413, f"the body is larger than {_LARGEST_BODY} bytes")
+    except ClientDisconnect:
+        raise HTTPException(400, "the body was cut short") from None
+    try:
+        # Windows tools save JSON with a byte order mark.
+        return shape.model_validate_json(body.removeprefix(BOM_UTF8) or b"{}")
     except ValidationError as error:
         raise RequestValidationError(
             [fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()[:5]]

@@ -11,21 +11,25 @@ import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from outrider_access.guard import Role
 from outrider_control.control import Control
+from outrider_core.dialects.values import as_name
 from outrider_outcomes import shapes
 from outrider_outcomes.feedback import Feedback
 from outrider_outcomes.log import OutcomeLog
 from outrider_store.database import StoreError
-from outrider_store.outcome_queries import OutcomeFilter, OutcomeQueries, Place
+from outrider_store.outcome_queries import Outcome, OutcomeFilter, OutcomeQueries, Place
 from outrider_web.common import Json, Text, TraceId, needs
 from outrider_web.listing import Wanted, csv_text
 from outrider_web.orders import Name, as_operator, read_body
 
 Score = Annotated[float | None, Query(ge=0, le=1)]
+# Cut as it was when it was stored.
+UserId = Annotated[str, Field(min_length=1), AfterValidator(as_name)]
 _EXPORT_PAGE = 200
+_LARGEST_PAGE = 32 * 2**20
 _SAVE_SECONDS = 30
 _TYPES = {"jsonl": "application/x-ndjson", "chat": "application/x-ndjson", "csv": "text/csv"}
 
@@ -34,7 +38,7 @@ class EraseBody(BaseModel):
     # A misspelt scope would otherwise widen the erasure to every scope.
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    user_ids: Annotated[list[Annotated[Name, Field(min_length=1)]], Field(min_length=1, max_length=1_000)]
+    user_ids: Annotated[list[UserId], Field(min_length=1, max_length=1_000)]
     """The users whose content is erased."""
     environment: Name | None = None
     """Only this environment. If unset, all."""
@@ -129,22 +133,34 @@ def routes(outcomes: OutcomeLog, control: Control, saved: Callable[[], Awaitable
 
 
 def _list(queries: OutcomeQueries, wanted: OutcomeFilter, place: Place | None, limit: int) -> Response:
-    found = queries.page(wanted, place, limit + 1)
-    following = None
-    if len(found) > limit:
-        score, number = found[limit - 1].place
-        following = f"{'' if score is None else score}_{number}"
-    return Json({"outcomes": [shapes.describe(one) for one in found[:limit]], "next_after": following})
+    """Long texts end a page early."""
+    found: list[Outcome] = []
+    size, following = 0, None
+    for one in chain.from_iterable(_pages(queries, wanted, place, min(limit + 1, _EXPORT_PAGE))):
+        if len(found) == limit or size > _LARGEST_PAGE:
+            score, number = found[-1].place
+            following = f"{'' if score is None else score}_{number}"
+            break
+        found.append(one)
+        size += one.head.bytes
+    return Json({"outcomes": [shapes.describe(one) for one in found], "next_after": following})
+
+
+def _pages(queries: OutcomeQueries, wanted: OutcomeFilter, place: Place | None, size: int) -> Iterator[list[Outcome]]:
+    """Each in a transaction of its own: a slow reader holds neither memory nor the store."""
+    while True:
+        yield (page := queries.page(wanted, place, size))
+        if len(page) < size:
+            return
+        place = page[-1].place
 
 
 def _export(
     queries: OutcomeQueries, wanted: OutcomeFilter, place: Place | None, left: int | None, format: str
 ) -> Iterator[bytes]:
-    """A page at a time, each in a transaction of its own: a slow reader holds neither memory nor the store."""
     # Excel takes a file for UTF-8 only if it begins with the byte order mark.
     lead = csv_text([shapes.CSV_HEADER]).encode("utf-8-sig") if format == "csv" else b""
-    while True:
-        page = queries.page(wanted, place, _EXPORT_PAGE)
+    for page in _pages(queries, wanted, place, _EXPORT_PAGE):
         records = [shapes.describe(one) for one in page]
         records = (list(filter(None, map(shapes.as_chat, records))) if format == "chat" else records)[:left]
         if format == "csv":
@@ -152,6 +168,6 @@ def _export(
         else:
             yield msgspec.json.Encoder().encode_lines(records)
         left = left and left - len(records)
-        if len(page) < _EXPORT_PAGE or left == 0:
+        if left == 0:
             return
-        place, lead = page[-1].place, b""
+        lead = b""

@@ -58,7 +58,8 @@ def _from_repr(value: Any) -> Any:
     """LiteLLM writes Python's own notation."""
     if isinstance(value, str) and value.startswith("[{'") and len(value) < _LONGEST_REPR:
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return ast.literal_eval(value)
+            # Through JSON, which has no lone surrogates, sets or bytes.
+            return msgspec.json.decode(msgspec.json.encode(ast.literal_eval(value)))
     return value
 
 
