@@ -30,3 +30,8 @@ service:
       receivers: [otlp]
       processors: [batch]
       exporters: [otlp_grpc/outrider]
+    # Evaluations, and prompts that are sent as log events, for the outcome log.
+    logs:
+      receivers: [otlp]
+      processors: [batch]
+      exporters: [otlp_grpc/outrider]

@@ -6,6 +6,7 @@ import re
 import httpx2
 
 from tests.compose.stack import COMPOSE, SECRETS
+from tests.outcomes.rig import EVALUATION, evaluation, log_event, logs, scores
 from tests.support.programs import eventually, free_port, need, running
 from tests.support.prometheus import alertmanager, prometheus_from
 from tests.support.sidecar import PROTOBUF, clean_environment, outrider
@@ -32,8 +33,8 @@ def start_collector(cleanup, directory, sidecar):
     )
     command = [need("otelcol"), f"--config={config}"]
     cleanup.enter_context(running(command, directory / "collector.log", env=clean_environment(**SECRETS)))
-    return lambda body: eventually(
-        lambda: httpx2.post(f"http://{http}/v1/traces", content=body, headers=PROTOBUF).is_success
+    return lambda body, signal="traces": eventually(
+        lambda: httpx2.post(f"http://{http}/v1/{signal}", content=body, headers=PROTOBUF).is_success
     )
 
 
@@ -44,6 +45,14 @@ def test_a_span_reaches_tempo_through_the_collector_and_outrider(tmp_path, clean
     send(request(*spans))
     expected = sorted([*(one.name for one in spans), "outrider.summary"])
     eventually(lambda: sorted(one["name"] for one in peer.trace(spans[0].trace_id)) == expected)
+
+
+def test_a_log_event_reaches_the_outcome_log_through_the_collector(tmp_path, cleanup, new_sidecar):
+    sidecar, spans = new_sidecar(env=SECRETS).start(), run()
+    send = start_collector(cleanup, tmp_path, sidecar)
+    send(logs(log_event(EVALUATION, spans[0], attrs=evaluation()), log_event("checkout", spans[0])), "logs")
+    send(request(*spans))
+    eventually(lambda: [scores(one) for one in sidecar.get("/api/outcomes").json()["outcomes"]] == [{"relevance": 0.2}])
 
 
 def test_overspending_reaches_the_webhook_through_the_whole_chain(tmp_path, cleanup, new_sidecar, new_sink):
