@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 from outrider_access.certificates import Certificates
 from outrider_access.listeners import Address
 from outrider_access.settings import TlsSettings
+from outrider_cli.bounded_http import BoundedHttp
 
 
 class HttpServer(uvicorn.Server):
@@ -21,6 +22,7 @@ class HttpServer(uvicorn.Server):
             lifespan="off",
             proxy_headers=False,
             server_header=False,
+            http=BoundedHttp,
             ws="none",
             # Longer than the usual clients' idle time, so that they never send into a closing connection.
             timeout_keep_alive=120,

@@ -17,6 +17,7 @@ from outrider_receiver.otlp.validation import Checked
 from outrider_receiver.pipeline import Pipeline
 from outrider_receiver.records import Kind, Record, Signal
 from outrider_receiver.settings import ReceiverSettings
+from outrider_receiver.threads import in_thread
 
 _MOST_UNWRITTEN_BYTES = 64 * 2**20
 # Tempo's limit. Any other character could not travel on as a header.
@@ -47,7 +48,10 @@ class Intake:
     async def export(self, signal: Signal, request: bytes, tenant: str, transport: str, unreadable: int = 0) -> Receipt:
         """Takes an OTLP request. `unreadable` counts the items that were lost in turning it into protobuf."""
         tenant = tenant.strip(" ")  # as HTTP does, over which it could not travel on otherwise
-        checked = _check(signal, request, tenant)
+        if len(request) > validation.LARGE_REQUEST:
+            checked = await in_thread(_check, signal, request, tenant)
+        else:
+            checked = _check(signal, request, tenant)
         if signal is not Signal.TRACES and not self._forwarder.delivers(signal):
             events, kept = only_gen_ai(checked.request) if signal is Signal.LOGS else (b"", 0)
             if kept:
