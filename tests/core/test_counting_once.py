@@ -152,3 +152,32 @@ def test_another_outriders_summary_is_not_counted(rig):
     rig.send(request(summary)).wait(700)
     assert rig.listed() == []
     assert rig.send(request(root, chat(root), summary)).wait().metrics.tokens == (1000, 100)
+
+
+LLAMA_INDEX = "openinference.instrumentation.llama_index"
+
+
+@pytest.mark.parametrize("tokens", [(1000, 100), None])
+def test_a_streams_span_that_ends_before_its_request_is_sent(new_rig, tokens):
+    root = agent()
+    turns = span("turn", root), span("turn", root)
+    early = [
+        request(chat(turn, tokens, at=(at, at + 0.01)), scope=LLAMA_INDEX)
+        for turn, at in zip(turns, (1, 5), strict=True)
+    ]
+    sent = [request(chat(turn, tokens, at=(at, at + 2))) for turn, at in zip(turns, (2, 6), strict=True)]
+    for rig in every_order(new_rig, *early, *sent):
+        assert rig.send(request(root, *turns)).wait().metrics.calls == 2
+        assert rig.metrics.cost == approx(2 * CHAT_USD if tokens else 0)
+        assert [step["duration_seconds"] for step in rig.steps(root.trace_id) if step["kind"] == "model"] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("scope", "tokens", "at"),
+    [("framework", (1000, 100), (1, 1.01)), (LLAMA_INDEX, (900, 90), (1, 1.01)), (LLAMA_INDEX, (1000, 100), (5, 5.01))],
+    ids=["another library", "other usage", "afterwards"],
+)
+def test_a_short_span_beside_a_call_that_it_does_not_announce(rig, scope, tokens, at):
+    root = agent()
+    rig.send(request(chat(root, tokens, at=at), scope=scope)).send(request(chat(root, at=(2, 4)), root))
+    assert rig.wait().metrics.calls == 2

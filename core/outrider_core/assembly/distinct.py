@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from outrider_core.assembly import sameness
+from outrider_core.dialects.keys import ENDS_BEFORE_THE_STREAM
 from outrider_core.step import AGENT, ECHO, MODEL, TOOL, Kind, Step
 
 # What may lie between a span and one that wraps it.
@@ -103,20 +104,27 @@ class Distinct(msgspec.Struct, gc=False, eq=False):
             )
         by_start = self._by_start[kind]
         at = bisect_left(by_start, step.start, key=_start)
-        this = self.resolve(step.id)
+        this, ends_early = self.resolve(step.id), step.source in ENDS_BEFORE_THE_STREAM
         twins = [
             other
             for neighbour in by_start[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
             if neighbour.source != step.source
-            and neighbour.start <= step.end
-            and step.start <= neighbour.end
+            and (
+                (neighbour.start <= step.end and step.start <= neighbour.end)
+                or ends_early
+                or neighbour.source in ENDS_BEFORE_THE_STREAM
+            )
             and (other := self.resolve(neighbour.id)) is not this
             and self.sources_of(this).isdisjoint(self.sources_of(other))
-            and sameness.same_by_timing(this, other)
+            and (
+                sameness.same_by_timing(this, other)
+                or sameness.announces(this, other)
+                or sameness.announces(other, this)
+            )
         ]
         insort(by_start, step, key=_start)
         if twins:
-            self._merge(*sameness.by_duration(this, min(twins, key=lambda twin: sameness.distance(this, twin))))
+            self._merge(*sameness.outer_and_inner(this, min(twins, key=lambda twin: sameness.distance(this, twin))))
 
     def sources_of(self, step: Step) -> frozenset[str]:
         return self._sources.get(step.id) or frozenset((step.source,))

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from outrider_core.dialects.keys import ENDS_BEFORE_THE_STREAM
 from outrider_core.prices.names import family
 from outrider_core.step import ERROR, MODEL, STOPPED, Step, Usage
 
@@ -43,6 +44,26 @@ def same_by_timing(one: Step, other: Step) -> bool:
     if one.kind is not MODEL:
         return one.name == other.name
     return (one.state is ERROR) == (other.state is ERROR) and _usage_agrees(one, other) and _same_model(one, other)
+
+
+def announces(early: Step, call: Step) -> bool:
+    """`early` is known to end too soon, and `call` is a later sibling that nothing tells apart from it."""
+    return (
+        early.source in ENDS_BEFORE_THE_STREAM
+        and early.kind is MODEL
+        and early.parent == call.parent
+        and early.start <= call.start
+        and (call.state is STOPPED or (early.state is ERROR) == (call.state is ERROR))
+        and _usage_agrees(early, call)
+        and _same_model(early, call)
+    )
+
+
+def outer_and_inner(one: Step, other: Step) -> tuple[Step, Step]:
+    """Of two that are the same by timing, or of which one announces the other."""
+    if announces(one, other):
+        return one, other
+    return (other, one) if announces(other, one) else by_duration(one, other)
 
 
 def by_duration(one: Step, other: Step) -> tuple[Step, Step]:

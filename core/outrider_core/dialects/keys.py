@@ -347,6 +347,8 @@ OUTPUT_WITHOUT_REASONING = frozenset({"openlit.instrumentation.google_ai_studio"
 ALWAYS_ADDS_REASONING = frozenset({"gcp.vertex.agent"})
 # These leave the agent's span OK when a failed model call ends a streamed run.
 HIDES_FAILED_RUNS = frozenset({"ai", "gen_ai"})
+# These end a streamed call's span when the stream is handed out, which is before its request is sent.
+ENDS_BEFORE_THE_STREAM = frozenset({"openinference.instrumentation.llama_index"})
 # Tools that run another agent without a span for it, and the argument that names the agent.
 DELEGATING_TOOLS = {"Delegate work to coworker": "coworker", "Ask question to coworker": "coworker"}
 # The method names that follow an agent's name in a span's name.
