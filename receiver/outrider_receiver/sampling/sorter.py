@@ -27,7 +27,7 @@ from outrider_receiver.sampling.pieces import OTHERS, Piece, cut, mark_incomplet
 from outrider_receiver.sampling.sightings import SharedReading, Sighting
 from outrider_receiver.sampling.spool import Held, Spool
 from outrider_receiver.threads import in_thread
-from outrider_store.database import StoreError
+from outrider_store.database import Damaged, StoreError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -108,6 +108,7 @@ class Sorter:
         self._wake = asyncio.Event()
         self._advanced = asyncio.Event()
         self._may_be_due, self._spool_fails = True, False
+        self._damage: Damaged | None = None
         # Traces that went on while the spool could not be written.
         self._unnoted: dict[bytes, Verdict] = {}
         self._logged_at = self._tidied_at = -float("inf")
@@ -131,6 +132,8 @@ class Sorter:
 
     async def step(self) -> None:
         try:
+            if self._damage:
+                await self._replace_spool(self._damage)
             if self.position < self._journal.end:
                 await self._sort()
             if time.monotonic() > self._tidied_at + _TIDY_EVERY:
@@ -146,6 +149,13 @@ class Sorter:
         except OSError as error:
             log.warning("sampling cannot use the journal, trying again: %s", error.strerror)
             await asyncio.sleep(2)
+
+    async def _replace_spool(self, damage: Damaged) -> None:
+        async with self._turn:
+            self._damage = None
+            await in_thread(self.spool.start_anew, damage)
+            await in_thread(self.spool.hold, {}, [], {}, self.position)
+        self._spool_fails = False
 
     async def sorted_to(self, position: int) -> None:
         while self.position < position:
@@ -167,7 +177,9 @@ class Sorter:
             await (self._release() if self._journal_has_room() else asyncio.sleep(0.25))
 
     def complain(self, error: Exception) -> None:
-        if time.monotonic() > self._logged_at + _LOG_EVERY:
+        if isinstance(error, Damaged):
+            self._damage = error
+        elif time.monotonic() > self._logged_at + _LOG_EVERY:
             self._logged_at = time.monotonic()
             log.error("sampling cannot use its disk, and keeps every trace meanwhile: %s", error)
 

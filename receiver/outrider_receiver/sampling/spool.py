@@ -94,11 +94,15 @@ class Spool:
         try:
             self._open()
         except Damaged as error:
-            self.close()
-            shutil.rmtree(aside := directory.with_suffix(".damaged"), ignore_errors=True)
-            directory.rename(aside)
-            log.error("starting a new spool; the spans that waited stay in %s: %s", aside, error)
-            self._open()
+            self.start_anew(error)
+
+    def start_anew(self, damage: Damaged) -> None:
+        """Otherwise every trace that is kept from now on could get stuck behind one bad page."""
+        self.close()
+        shutil.rmtree(aside := self._directory.with_suffix(".damaged"), ignore_errors=True)
+        self._directory.rename(aside)
+        log.error("starting a new spool; the spans that waited stay in %s: %s", aside, damage)
+        self._open()
 
     def _open(self) -> None:
         self._directory.mkdir(exist_ok=True)
