@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,10 @@ import psutil
 
 from bench.faults_rig import SAMPLING, Tempo, Traffic, audit, serving
 from bench.peers import wait_until
+from outrider_core.words import DAY
+from outrider_store import retention
+
+_clock = import_module("tests.faults.faked_clock")
 
 _RATE = 1_000
 _DISK_BYTES = 300 * 10**6
@@ -126,13 +131,26 @@ def outage(directory: Path, settings: dict[str, Any], options: argparse.Namespac
     return f"{traffic.taken:,} requests, {waiting / 1e6:.0f} MB waited; memory after each quarter: {megabytes} MB"
 
 
+def clock(directory: Path, settings: dict[str, Any], _: argparse.Namespace) -> str:
+    """Each jump ahead lasts until retention has had a turn. Needs `faketime`."""
+    tempo, traffic, offset = Tempo(), Traffic(), directory / "offset"
+    _clock.shift(offset, 0)
+    with serving(directory, tempo, env=_clock.faked(offset), **settings) as sidecar:
+        with traffic.flowing(sidecar.start().grpc, _RATE):
+            for seconds in (0, 3 * 3_600, -3 * 3_600, -5 * 365 * DAY, 5 * 365 * DAY, 0):
+                _clock.shift(offset, seconds)
+                time.sleep(retention.EVERY + 5 if seconds > 0 else 10)
+        audit(sidecar, traffic, tempo)
+    return f"{traffic.totals.spans:,} spans"
+
+
 def _await_requests(traffic: Traffic, more: int) -> None:
     wanted = traffic.taken + more
     wait_until(lambda: traffic.taken >= wanted, "requests are not taken", 120)
 
 
 _FAULTS: dict[str, Callable[[Path, dict[str, Any], argparse.Namespace], str]] = {
-    fault.__name__: fault for fault in (kills, restarts, disk, outage)
+    fault.__name__: fault for fault in (kills, restarts, disk, outage, clock)
 }
 
 
