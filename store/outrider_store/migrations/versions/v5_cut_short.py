@@ -1,4 +1,4 @@
-"""Finds the few trajectories that did not complete. The others never enter this index, so ingest pays nothing."""
+"""Finds the few trajectories that did not complete. The others never enter this index, so ingest pays little."""
 
 import sqlalchemy as sa
 from alembic import op
