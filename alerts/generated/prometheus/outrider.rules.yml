@@ -92,6 +92,30 @@ groups:
       description: '{{ $labels.agent_id }}{{ with index $labels "environment" }} in {{ . }}{{ end }}{{ with index $labels "tenant" }} of tenant {{ . }}{{ end }} failed {{ $value | humanizePercentage }} of its invocations in the last 1h.'
       runbook_url: docs/alerts.md#agenterrorratehigh
       trajectories_url: http://127.0.0.1:4380/trajectories?q={{ $labels.agent_id | urlquery }}
+  - alert: AgentScoresFalling
+    expr: |-
+      sum by (agent_id, environment, tenant, judge, criterion, rubric) (increase(agent_outcome_score_sum[6h])) / (sum by (agent_id, environment, tenant, judge, criterion, rubric) (increase(agent_outcome_score_count[6h])) >= 20)
+      < sum by (agent_id, environment, tenant, judge, criterion, rubric) (increase(agent_outcome_score_sum[7d] offset 6h)) / (sum by (agent_id, environment, tenant, judge, criterion, rubric) (increase(agent_outcome_score_count[7d] offset 6h)) >= 20) - 0.15
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: An agent's automatic scores have fallen.
+      description: '{{ $labels.agent_id }}{{ with index $labels "environment" }} in {{ . }}{{ end }}{{ with index $labels "tenant" }} of tenant {{ . }}{{ end }} averaged {{ $value | printf "%.2f" }} for {{ $labels.criterion }} from {{ $labels.judge }} in the last 6h, over 0.15 below the week before.'
+      runbook_url: docs/alerts.md#agentscoresfalling
+      trajectories_url: http://127.0.0.1:4380/trajectories?q={{ $labels.agent_id | urlquery }}
+  - alert: AgentFeedbackFalling
+    expr: |-
+      sum by (agent_id, environment, tenant, kind) (increase(agent_feedback_score_sum[6h])) / (sum by (agent_id, environment, tenant, kind) (increase(agent_feedback_score_count[6h])) >= 20)
+      < sum by (agent_id, environment, tenant, kind) (increase(agent_feedback_score_sum[7d] offset 6h)) / (sum by (agent_id, environment, tenant, kind) (increase(agent_feedback_score_count[7d] offset 6h)) >= 20) - 0.15
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: An agent's feedback has fallen.
+      description: '{{ $labels.agent_id }}{{ with index $labels "environment" }} in {{ . }}{{ end }}{{ with index $labels "tenant" }} of tenant {{ . }}{{ end }} averaged {{ $value | printf "%.2f" }} in {{ $labels.kind }} feedback in the last 6h, over 0.15 below the week before.'
+      runbook_url: docs/alerts.md#agentfeedbackfalling
+      trajectories_url: http://127.0.0.1:4380/trajectories?q={{ $labels.agent_id | urlquery }}
 - name: outrider-sidecar
   interval: 1m
   rules:
@@ -131,6 +155,15 @@ groups:
       summary: Metrics and budgets are behind the spans.
       description: '{{ $labels.instance }} has not stored spans that it took {{ $value | humanizeDuration }} ago.'
       runbook_url: docs/alerts.md#outriderassemblybehind
+  - alert: OutriderSpoolFull
+    expr: sum by (job, instance) (increase(outrider_sampling_spans_total{reason="spool_full"}[15m])) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: Sampling keeps traces for want of room.
+      description: '{{ $labels.instance }} forwarded spans without a sampling decision in the last 15m.'
+      runbook_url: docs/alerts.md#outriderspoolfull
   - alert: OutriderDataLost
     expr: |-
       sum by (job, instance) (increase(outrider_forward_refused_items_total[15m])) > 0

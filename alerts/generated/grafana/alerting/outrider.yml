@@ -267,6 +267,76 @@ groups:
       description: '{{ $labels.agent_id }}{{ with index $labels "environment" }} in {{ . }}{{ end }}{{ with index $labels "tenant" }} of tenant {{ . }}{{ end }} failed {{ $values.A.Value | humanizePercentage }} of its invocations in the last 1h.'
       runbook_url: docs/alerts.md#agenterrorratehigh
       trajectories_url: http://127.0.0.1:4380/trajectories?q={{ $labels.agent_id | urlquery }}
+  - uid: outrider-AgentScoresFalling
+    title: AgentScoresFalling
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (agent_id, environment, tenant, judge, criterion, rubric) (increase(agent_outcome_score_sum[6h])) / (sum by (agent_id, environment, tenant, judge, criterion, rubric) (increase(agent_outcome_score_count[6h])) >= 20)
+          < sum by (agent_id, environment, tenant, judge, criterion, rubric) (increase(agent_outcome_score_sum[7d] offset 6h)) / (sum by (agent_id, environment, tenant, judge, criterion, rubric) (increase(agent_outcome_score_count[7d] offset 6h)) >= 20) - 0.15
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: An agent's automatic scores have fallen.
+      description: '{{ $labels.agent_id }}{{ with index $labels "environment" }} in {{ . }}{{ end }}{{ with index $labels "tenant" }} of tenant {{ . }}{{ end }} averaged {{ $values.A.Value | printf "%.2f" }} for {{ $labels.criterion }} from {{ $labels.judge }} in the last 6h, over 0.15 below the week before.'
+      runbook_url: docs/alerts.md#agentscoresfalling
+      trajectories_url: http://127.0.0.1:4380/trajectories?q={{ $labels.agent_id | urlquery }}
+  - uid: outrider-AgentFeedbackFalling
+    title: AgentFeedbackFalling
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (agent_id, environment, tenant, kind) (increase(agent_feedback_score_sum[6h])) / (sum by (agent_id, environment, tenant, kind) (increase(agent_feedback_score_count[6h])) >= 20)
+          < sum by (agent_id, environment, tenant, kind) (increase(agent_feedback_score_sum[7d] offset 6h)) / (sum by (agent_id, environment, tenant, kind) (increase(agent_feedback_score_count[7d] offset 6h)) >= 20) - 0.15
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: An agent's feedback has fallen.
+      description: '{{ $labels.agent_id }}{{ with index $labels "environment" }} in {{ . }}{{ end }}{{ with index $labels "tenant" }} of tenant {{ . }}{{ end }} averaged {{ $values.A.Value | printf "%.2f" }} in {{ $labels.kind }} feedback in the last 6h, over 0.15 below the week before.'
+      runbook_url: docs/alerts.md#agentfeedbackfalling
+      trajectories_url: http://127.0.0.1:4380/trajectories?q={{ $labels.agent_id | urlquery }}
 - name: outrider-sidecar
   folder: Outrider
   interval: 60s
@@ -399,6 +469,38 @@ groups:
       summary: Metrics and budgets are behind the spans.
       description: '{{ $labels.instance }} has not stored spans that it took {{ $values.A.Value | humanizeDuration }} ago.'
       runbook_url: docs/alerts.md#outriderassemblybehind
+  - uid: outrider-SpoolFull
+    title: OutriderSpoolFull
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: sum by (job, instance) (increase(outrider_sampling_spans_total{reason="spool_full"}[15m])) > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: Sampling keeps traces for want of room.
+      description: '{{ $labels.instance }} forwarded spans without a sampling decision in the last 15m.'
+      runbook_url: docs/alerts.md#outriderspoolfull
   - uid: outrider-DataLost
     title: OutriderDataLost
     condition: B
