@@ -1,0 +1,153 @@
+"""Shapes and sizes that no sound sender produces, against the real sidecar."""
+
+import gzip
+import os
+import random
+
+import grpc
+import pytest
+import zstandard
+from prometheus_client.parser import text_string_to_metric_families
+from pytest import approx
+
+from outrider_receiver.otlp.validation import MOST_ITEMS
+from tests.inputs.watched import assert_well, capped, watch
+from tests.outcomes.rig import evaluated, evaluation, talk
+from tests.support.programs import eventually
+from tests.support.samples import Samples
+from tests.support.spans import CHAT_USD, agent, chat, request, run, span, tool
+
+MIB = 2**20
+JSON = {"content-type": "application/json"}
+IS_LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def sidecar(tmp_path_factory):
+    yield from watch(tmp_path_factory.mktemp("extremes"))
+
+
+def assert_counted_and_shown(sidecar, spans, calls):
+    """Children go first, as exporters send them."""
+    tenant, path = os.urandom(4).hex(), f"/api/trajectories/{spans[0].trace_id.hex()}"
+    sidecar.send(*(request(*spans[::-1][at : at + 5_000]) for at in range(0, len(spans), 5_000)), tenant=tenant)
+    eventually(lambda: sidecar.listed(tenant=tenant, status="completed"), 120, 0.5)
+    eventually(lambda: sidecar.metrics.total("agent_llm_calls_total", tenant=tenant) == calls)
+    shown = sidecar.show(spans[0].trace_id)
+    assert (shown["llm_calls"], shown["cost_usd"]) == (calls, approx(calls * CHAT_USD))
+    assert sum(step["kind"] == "model" for card in shown["transactions"] for step in card["steps"]) == calls
+    assert sidecar.get(f"{path}/events").text.count("\ndata: ") >= 2 * calls
+    assert sum(step["kind"] == "model" for step in sidecar.get(f"{path}/frame").json()["steps"].values()) == calls
+    assert sidecar.get(path.replace("trajectories", "outcomes")).json()["status"] == "completed"
+
+
+def test_parent_cycles(sidecar):
+    spans = [root := agent()]
+    for make in (lambda parent: agent("inner", parent), tool, lambda parent: span("plain", parent)):
+        for size in (1, 2, 500):
+            ring = [make(root) for _ in range(size)]
+            for one, parent in zip(ring, [*ring[1:], ring[0]], strict=True):
+                one.parent_span_id = parent.span_id
+            spans += [*ring, chat(ring[0])]
+    assert_counted_and_shown(sidecar, spans, 9)
+
+
+def test_a_chain_10_000_deep(sidecar):
+    chain = [agent()]
+    for depth in range(10_000):
+        chain.append(
+            agent("inner", chain[-1])
+            if depth % 3 == 0
+            else tool(chain[-1])
+            if depth % 3 == 1
+            else span("plain", chain[-1])
+        )
+    assert_counted_and_shown(sidecar, [*chain, *(chat(one) for one in chain[::100])], 101)
+
+
+def test_a_huge_trace(sidecar):
+    root, calls = agent(), 50_000 if IS_LONG else 5_000
+    assert_counted_and_shown(sidecar, [root, *(make(root) for _ in range(calls) for make in (chat, tool))], calls)
+
+
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("zstd", zstandard.compress)])
+def test_decompression_bombs(sidecar, encoding, compress):
+    def post(body):
+        return sidecar.post(body, {"content-encoding": encoding})
+
+    assert post(compress(bytes(8 * MIB)) * 1_000).status_code == 413
+    assert post(compress(b"") * 200_000 + compress(request(*run()))).status_code in (200, 413)
+    assert post(compress(request(*run())) * 3).status_code == 200
+
+
+def test_a_decompression_bomb_over_grpc(sidecar):
+    with pytest.raises(grpc.RpcError) as refusal:
+        sidecar.export(bytes(65 * MIB), compression=grpc.Compression.Gzip)
+    assert refusal.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def field(number, body):
+    size = bytes(len(body) >> shift & 0x7F | 0x80 * (shift < 21) for shift in (0, 7, 14, 21))
+    return bytes([number << 3 | 2]) + size + body
+
+
+@pytest.mark.parametrize("signal", ["traces", "logs"])
+def test_64_mib_of_empty_items(sidecar, signal):
+    reply = sidecar.post(field(1, field(2, b"\x12\0" * (32 * MIB - 8))), signal=signal)
+    assert reply.status_code == 413 and b"250,000 spans" in reply.content
+
+
+def test_json_of_empty_or_endlessly_nested_items(sidecar):
+    around = b'{"resourceSpans": [{"scopeSpans": [{"spans": [%b{}]}]}]}'
+    assert "objects and arrays" in sidecar.post(around % (b"{}," * 20 * MIB), JSON).json()["message"]
+    assert "250,000 spans" in sidecar.post(around % (b"{}," * MOST_ITEMS), JSON).json()["message"]
+    assert "nested too deeply" in sidecar.post(b"[" * MIB, JSON).json()["message"]
+
+
+@pytest.mark.skipif(not IS_LONG, reason="takes a minute: set HYPOTHESIS_PROFILE=long")
+def test_as_many_trajectories_as_one_request_may_hold(sidecar):
+    spans = [span("", attrs={"gen_ai.operation.name": "invoke_agent"}) for _ in range(MOST_ITEMS)]
+    assert sidecar.post(request(*spans, spans[0])).status_code == 413
+    sidecar.send(request(*spans), tenant="many")
+    eventually(lambda: sidecar.metrics.total("agent_invocations_total", tenant="many") == MOST_ITEMS, 800, 2)
+
+
+def named_run(names):
+    root = agent(next(names), attrs={"session.id": next(names), "user.id": next(names)} | talk())
+    priced = evaluated(chat(root), evaluation(next(names)))
+    resource = {"deployment.environment.name": next(names), "service.version": next(names)}
+    spans = priced, chat(root, model=next(names)), tool(root, next(names)), root
+    return request(*spans, service=next(names), scope=next(names), resource=resource)
+
+
+def without_buckets(sidecar):
+    """Which are most of a scrape, and slow to parse."""
+    text = sidecar.client.get(f"{sidecar.url}/metrics", headers={"user-agent": os.urandom(8).hex()}).text
+    return Samples(
+        text_string_to_metric_families("\n".join(line for line in text.split("\n") if "_bucket{" not in line))
+    )
+
+
+def test_endless_and_long_names_keep_their_totals(tmp_path, cleanup, url):
+    sidecar = capped(tmp_path, store={"url": url})
+    runs = 12_000 if IS_LONG else 1_100 if url.startswith("sqlite") else 20
+    cleanup.callback(sidecar.kill)
+    chance = random.Random(0)
+    short = iter(lambda: chance.randbytes(6).hex(), None)
+    # Four bytes a character, and nothing for PostgreSQL to compress.
+    long = iter(lambda: "".join(chr(chance.randrange(0x20000, 0x2A000)) for _ in range(300)), None)
+    sidecar.send(named_run(long), tenant=chance.randbytes(75).hex())
+    for _ in range(runs // 10):
+        sidecar.send(b"".join(named_run(short) for _ in range(10)), tenant=next(short))
+    runs += 1
+    eventually(lambda: len(sidecar.get("/api/outcomes", format="jsonl").text.splitlines()) == runs, 600, 2)
+    eventually(lambda: without_buckets(sidecar).total("agent_outcome_score_count") == 5 * runs, 60, 2)
+    metrics = without_buckets(sidecar)
+    assert (metrics.calls, metrics.cost) == (2 * runs, approx(runs * CHAT_USD))
+    assert metrics.total("agent_sessions_total") == metrics.total("agent_tool_calls_total") == runs
+    assert (
+        max(len({one.labels.get(name) for one in metrics.all}) for name in ("agent_id", "model", "environment")) < 1_005
+    )
+    assert sum(row["calls"] for row in sidecar.get("/api/cost", by="agent,user").json()["rows"]) == 2 * runs
+    assert_well(sidecar)
