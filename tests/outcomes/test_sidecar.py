@@ -79,7 +79,7 @@ def test_pages_follow_each_other(filled, order):
 )
 def test_bad_feedback_gets_the_reason(filled, body, reason):
     reply = give(filled, **body)
-    assert reply.status_code == 400 and reason in reply.json()["error"].replace("Value error, ", "")
+    assert reply.status_code == 400 and reason in reply.json()["error"]
 
 
 @pytest.mark.parametrize("params", [{"max_score": 2}, {"max_score": "nan"}, {"after": "x"}, {"limit": 0}])

@@ -54,6 +54,7 @@ async def _explain(_: Request, error: Exception) -> Response:
         case HTTPException():
             return Json({"error": error.detail}, error.status_code, error.headers)
         case RequestValidationError():
-            faults = (f"{'.'.join(map(str, fault['loc'][1:])) or 'body'}: {fault['msg']}" for fault in error.errors())
-            return Json({"error": "; ".join(faults)}, 400)
+            faults = {".".join(map(str, fault["loc"][1:])) or "body": fault["msg"] for fault in error.errors()}
+            told = (f"{where}: {why.removeprefix('Value error, ')}" for where, why in faults.items())
+            return Json({"error": "; ".join(told)}, 400)
     return Json({"error": f"the store is not available: {str(error) or 'no answer'}"}, 503)

@@ -11,7 +11,7 @@ import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from outrider_access.guard import Role
 from outrider_control.control import Control
@@ -25,7 +25,8 @@ from outrider_web.common import Json, Text, TraceId, needs
 from outrider_web.listing import Wanted, csv_text
 from outrider_web.orders import Name, as_operator, read_body
 
-Score = Annotated[float | None, Query(ge=0, le=1)]
+# A form sends its empty fields too.
+Score = Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(lambda given: given or None), Query()]
 # Cut as it was when it was stored.
 UserId = Annotated[str, Field(min_length=1), AfterValidator(as_name)]
 _EXPORT_PAGE = 200
