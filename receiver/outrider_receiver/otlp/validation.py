@@ -14,7 +14,8 @@ from outrider_receiver.records import Signal
 WHY_INVALID = "a span needs a trace id of 16 bytes and a span id of 8, neither all zero, and a parent id of 8 or none"
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 # A span may be two bytes long, and takes hundreds once it is parsed. So those of a large request are counted first.
-MOST_ITEMS, LARGE_REQUEST = 250_000, 2 * 2**20
+# That is slow, so the requests that fit gRPC's usual limit are spared.
+MOST_ITEMS, LARGE_REQUEST = 250_000, 4 * 2**20
 # The fields that hold the resources, their scopes, and their spans, log records or metrics.
 _NESTED_TAGS = (0x0A, 0x12, 0x12)
 _FIXED_SIZES = {1: 8, 5: 4}
