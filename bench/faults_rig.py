@@ -62,7 +62,6 @@ class Traffic:
     def __init__(self, prompts: bool = False, spans_per_request: int = _SPANS_PER_REQUEST) -> None:
         self._load = Load(prompts, spans_per_request)
         self._spans_per_request = spans_per_request
-        # Long in the soak, so that the memory for traces without agent work fills in its first third.
         self._url = [attribute("url.full", "https://shop.example/?q=" + "x" * (1_000 if prompts else 10))]
         self.totals = self._load.totals
         self.ids: Ids = defaultdict(set)
