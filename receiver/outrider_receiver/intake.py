@@ -1,5 +1,6 @@
 """The only way in: checks a request, and answers once it is on disk."""
 
+import asyncio
 import re
 from dataclasses import dataclass
 
@@ -38,6 +39,7 @@ class Intake:
         self._journal = journal
         self._forwarder = forwarder
         self._health = health
+        self._parsing = asyncio.Lock()
         forwards_spans = forwarder.delivers(Signal.TRACES) and not settings.forward.only_own
         self._kinds = {
             Signal.TRACES: Kind.SAMPLED if pipeline.sampler else Kind.TRACES if forwards_spans else Kind.KEPT,
@@ -49,7 +51,8 @@ class Intake:
         """Takes an OTLP request. `unreadable` counts the items that were lost in turning it into protobuf."""
         tenant = tenant.strip(" ")  # as HTTP does, over which it could not travel on otherwise
         if len(request) > validation.LARGE_REQUEST:
-            checked = await in_thread(_check, signal, request, tenant)
+            async with self._parsing:  # one at a time, since each takes several times its size
+                checked = await in_thread(_check, signal, request, tenant)
         else:
             checked = _check(signal, request, tenant)
         if signal is not Signal.TRACES and not self._forwarder.delivers(signal):
