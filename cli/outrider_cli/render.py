@@ -76,8 +76,9 @@ def print_list(trajectories: list[Json]) -> None:
 
 def print_tree(trajectory: Json) -> None:
     print(f"{safe(trajectory['name'])}  {trajectory['status']}  {trajectory['grade']}  {trajectory['id']}")
+    calls = trajectory["llm_calls"]
     print(
-        f"{trajectory['llm_calls']} model calls, {_tokens(trajectory)}, {_total_cost(trajectory)}, "
+        f"{calls} model call{'s' * (calls != 1)}, {_tokens(trajectory)}, {_total_cost(trajectory)}, "
         f"{duration(trajectory['duration_seconds'])}"
     )
     print(f"user {safe(trajectory['user_id'])}, session {safe(trajectory['session_id'])}")

@@ -42,6 +42,7 @@ def test_what_goes_wrong_is_said_in_a_line(shared_sidecar, tmp_path):
     nowhere = f"http://127.0.0.1:{free_port()}"
     for result, complaint in (
         (shared_sidecar.cli("show", "f" * 32), "no trajectory has the id"),
+        (shared_sidecar.cli("stop", "4bf9"), "give the first 6 digits"),
         (
             outrider("ps", "--url", nowhere, "--data-dir", shared_sidecar.data_dir),
             f"cannot reach Outrider at {nowhere}",
