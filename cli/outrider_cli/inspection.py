@@ -11,6 +11,8 @@ from outrider_cli.errors import Problem
 from outrider_cli.options import AsJson, with_client
 
 commands = Typer()
+# Tempo leaves out an id's leading zeros, and some tracers make ids of 16 digits.
+_SHORTEST_WHOLE_ID = 12
 TrajectoryId = Annotated[str, Argument(metavar="ID", help="The trace id, or its first 6 digits or more.")]
 
 
@@ -19,6 +21,8 @@ def full_id(client: Client, given: str) -> str:
         matches = [one["id"] for one in client.get("/api/trajectories", id=given)["trajectories"]]
         if len(matches) > 1:
             raise Problem(f"{len(matches)} trajectories begin with {given}; give more digits")
+        if not matches and len(given) < _SHORTEST_WHOLE_ID:
+            raise Problem(f"no trajectory was found by {given}; give the first 6 digits of its id, or more")
         given = matches[0] if matches else given
     return quote(given, safe="")
 
