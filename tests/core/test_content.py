@@ -71,9 +71,9 @@ def test_credentials_and_inline_files_never_reach_the_store(rig, written, secret
 
 
 def test_attributes_that_are_secret_by_name_or_are_raw_bytes(rig):
-    attrs = {"http.request.header.authorization": ["one"], "llm.api_key": "two", "image": b"three" * 99}
+    attrs = {"http.request.header.authorization": ["plum"], "llm.api_key": "two", "image": b"three" * 99}
     rig.send(request(chat(attrs=attrs | {"gen_ai.input.messages": "kept"}))).wait()
-    assert [word for word in (b"one", b"two", b"three", b"kept") if word in all_that_is_stored(rig)] == [b"kept"]
+    assert [word for word in (b"plum", b"two", b"three", b"kept") if word in all_that_is_stored(rig)] == [b"kept"]
 
 
 def test_ordinary_text_and_json_stay_as_they_are(rig):
