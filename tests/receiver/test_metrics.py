@@ -41,6 +41,16 @@ def test_the_exposition_is_valid_and_has_exemplars(sidecar):
     assert checked.returncode == 0, checked.stderr
 
 
+def test_each_prometheus_gets_a_format_that_it_asked_for_and_that_has_exemplars(sidecar):
+    one, text = "application/openmetrics-text;version=1.0.0", "text/plain;version=0.0.4;q=0.3,*/*;q=0.1"
+    protobuf = "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited"
+    third = f"{one};escaping=allow-utf-8;q=0.6,text/plain;version=1.0.0;escaping=allow-utf-8;q=0.4,{text}"
+    for accept in (f"{one},{text}", third, f"{protobuf},{third}", f"{one.replace('1.0', '2.0')},{third}"):
+        reply = sidecar.client.get(f"{sidecar.url}/metrics", headers={"accept": accept})
+        assert reply.headers["content-type"].startswith("application/openmetrics-text; version=1.0.0"), accept
+        assert list(text_string_to_metric_families(reply.text))
+
+
 def test_endless_label_values_fold_with_totals_kept(rig):
     root = agent(attrs={"user.id": "u-secret", "session.id": "s-secret"})
     rig.send(request(root, *(chat(root, model=f"typo-{number}") for number in range(3000)))).wait().restart()

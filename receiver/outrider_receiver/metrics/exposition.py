@@ -47,7 +47,8 @@ class Exposition:
             shown = series.setdefault(metric, {}).setdefault(labels, Series((0,), 0))
             shown.values = (shown.values[0] + value,)
 
-        encode, content_type = choose_encoder(accept)
+        # The library would write OpenMetrics 1 and call it 2.
+        encode, content_type = choose_encoder(",".join(one for one in accept.split(",") if "version=2." not in one))
         body = await in_thread(encode, Snapshot(series, seen))
         if not gzip_accepted(accept_encoding):
             return body, {"Content-Type": content_type}
