@@ -2,24 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
 from outrider_store.database import StoreError
 from outrider_store.store import Store
+from outrider_store.waiting import Threads, wait_for
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
 _PATIENCE_SECONDS = 5
 _POLL_SECONDS = 10
-# Its own, so that orders which wait for a hanging store take no thread from the journal.
-_threads = ThreadPoolExecutor(4, "control-store")
-
-
-def in_thread(work: Callable[[], Value]) -> asyncio.Future[Value]:
-    return asyncio.get_running_loop().run_in_executor(_threads, work)
+in_thread = Threads(4, "control-store").run
 
 
 @asynccontextmanager
@@ -37,9 +32,7 @@ async def woken(store: Store, topic: str) -> AsyncIterator[None]:
         while True:
             changed.clear()
             yield
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS):
-                    await changed.wait()
+            await wait_for(changed, _POLL_SECONDS)
 
 
 class Backlog(Generic[Key, Value]):

@@ -8,7 +8,6 @@ import logging
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 
 from sqlalchemy import Connection
 
@@ -32,6 +31,7 @@ from outrider_store import outcome_retention, outcome_seeking, outcome_tallies, 
 from outrider_store.database import StoreError
 from outrider_store.outcome_erasure import erase_users
 from outrider_store.store import Store
+from outrider_store.waiting import wait_for
 from outrider_store.writer import Joined
 
 log = logging.getLogger(__name__)
@@ -120,9 +120,7 @@ class OutcomeLog:
     async def catch_up(self) -> None:
         """Has the records reflect what is in the store now, unless that takes long."""
         self._wake.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_CATCH_UP):
-                await self._next_round.wait()
+        await wait_for(self._next_round, _LONGEST_CATCH_UP)
 
     def reconfigure(self, core: CoreSettings) -> None:
         if self.judge:
@@ -153,9 +151,7 @@ class OutcomeLog:
                 log.exception("cannot revise the outcome log")
             this_round.set()
             await asyncio.sleep(_BETWEEN_ROUNDS)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0 if more else _ROUND_EVERY):
-                    await self._wake.wait()
+            await wait_for(self._wake, 0 if more else _ROUND_EVERY)
 
     def revise(self, now: float) -> tuple[bool, Sequence[tuple[int, bytes]]]:
         """Blocks. Returns whether there may be more to do, and what is to be counted."""

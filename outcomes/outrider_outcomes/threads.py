@@ -1,13 +1,5 @@
-"""The outcome log's way to the store. Its own threads, so that a store that hangs takes none from the journal."""
+"""The outcome log's way to the store."""
 
-import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from outrider_store.waiting import Threads
 
-T = TypeVar("T")
-_threads = ThreadPoolExecutor(4, "outcomes")
-
-
-def in_thread(work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
-    return asyncio.get_running_loop().run_in_executor(_threads, work, *arguments)
+in_thread = Threads(4, "outcomes").run

@@ -3,15 +3,8 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 
 _SLICE_SECONDS = 0.003
-
-
-async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
 
 
 async def in_slices(work: Iterable[object]) -> None:

@@ -26,7 +26,7 @@ from outrider_receiver.journal import Journal, patiently
 from outrider_receiver.metrics.counters import Counters
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.metrics.tally import tally
-from outrider_receiver.pausing import in_slices, wait_for
+from outrider_receiver.pausing import in_slices
 from outrider_receiver.reading import Traces, read_records
 from outrider_receiver.records import ASSEMBLED, LOG_KINDS, Entry, Kind, Record
 from outrider_receiver.sampling.sampler import Sampler
@@ -34,6 +34,7 @@ from outrider_receiver.sharing import Sharing
 from outrider_receiver.stray_log import StrayLog
 from outrider_store.database import Damaged, DiskFails, StoreError
 from outrider_store.store import TRAJECTORIES, Store
+from outrider_store.waiting import wait_for
 from outrider_store.writer import Checkpoint, Joined, Writer
 
 log = logging.getLogger(__name__)

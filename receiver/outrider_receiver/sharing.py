@@ -9,7 +9,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any
 
 import msgspec
 
@@ -22,12 +21,11 @@ from outrider_store import mail
 from outrider_store.database import notify
 from outrider_store.roster import Roster
 from outrider_store.store import TRAJECTORIES, Store
+from outrider_store.waiting import Ask
 from outrider_store.writer import Joined, Writer
 
 log = logging.getLogger(__name__)
 
-# Runs a query until the store answers it.
-Ask = Callable[..., Awaitable[Any]]
 _FOLLOW_SESSIONS_EVERY = 5
 
 

@@ -1,14 +1,5 @@
-"""The receiver's own threads. The event loop's default ones can all be taken by queries to a store that hangs."""
+"""The receiver's way to the disk."""
 
-import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from outrider_store.waiting import Threads
 
-T = TypeVar("T")
-
-_threads = ThreadPoolExecutor(6, "receiver")
-
-
-async def in_thread(work: Callable[..., T], *arguments: object) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_threads, work, *arguments)
+in_thread = Threads(6, "receiver").run

@@ -3,17 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from outrider_store.database import StoreError
 from outrider_store.membership import LEFT, ROSTER, Membership
 from outrider_store.orders import ORDERS
 from outrider_store.store import TRAJECTORIES, Store
-
-T = TypeVar("T")
+from outrider_store.waiting import Threads, wait_for
 
 _BEAT_EVERY, _LEAST_PAUSE = 1, 0.1
 _DOUBTED_AFTER, _DEAD_AFTER = 3, 15
@@ -37,7 +35,7 @@ class Roster:
         self.on_news: Callable[[], None] = lambda: None
         self.has_looked = asyncio.Event()
         self._store = store
-        self._thread = ThreadPoolExecutor(1, "roster")
+        self._thread = Threads(1, "roster")
         self._left: dict[str, int] = {}
         self._looked_at = 0.0
         self._figures: object = None
@@ -72,21 +70,16 @@ class Roster:
                         beaten_at = time.monotonic()
                         await self._beat(is_news)
                     else:
-                        self._take(await self._in_thread(self.membership.others))
+                        self._take(await self._thread.run(self.membership.others))
                 await asyncio.sleep(_LEAST_PAUSE)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(beaten_at + _BEAT_EVERY + 0.01 - time.monotonic()):
-                        await changed.wait()
+                await wait_for(changed, beaten_at + _BEAT_EVERY + 0.01 - time.monotonic())
 
     async def leave(self) -> None:
-        await self._in_thread(self.membership.leave)
-
-    def _in_thread(self, query: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, query, *arguments)
+        await self._thread.run(self.membership.leave)
 
     async def _beat(self, is_news: bool) -> None:
         is_watched = self._store.is_watched_here(TRAJECTORIES)
-        seen = await self._in_thread(self.membership.beat, is_watched, self.describe(), is_news)
+        seen = await self._thread.run(self.membership.beat, is_watched, self.describe(), is_news)
         if seen.has_messages:
             self._store.announce(self.membership.name)
         if seen.figures != self._figures:

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 from sqlalchemy import Connection
@@ -30,11 +30,10 @@ from outrider_receiver.sampling.spool import Spool
 from outrider_store import sampling
 from outrider_store.database import Database, StoreError
 from outrider_store.sampling import Ruling, Sampling
+from outrider_store.waiting import Ask
 
 log = logging.getLogger(__name__)
 
-# Runs a query, and waits for the store as long as that takes.
-Ask = Callable[..., Awaitable[Any]]
 _AT_ONCE = 500
 _encode = msgspec.msgpack.Encoder().encode
 

@@ -21,13 +21,14 @@ from outrider_core.sampling.policy import Version
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.health import Health
-from outrider_receiver.pausing import in_slices, wait_for
+from outrider_receiver.pausing import in_slices
 from outrider_receiver.records import Entry, Kind, Record
 from outrider_receiver.sampling.pieces import OTHERS, Piece, cut, mark_incomplete, trace_ids_in
 from outrider_receiver.sampling.sightings import SharedReading, Sighting
 from outrider_receiver.sampling.spool import Held, Spool
 from outrider_receiver.threads import in_thread
 from outrider_store.database import Damaged, StoreError
+from outrider_store.waiting import wait_for
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
