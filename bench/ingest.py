@@ -48,11 +48,14 @@ class Case:
     route: Route = field(default_factory=Route)
     per_request: int | None = None  # None: as the load makes them, about 512
     settings: dict[str, Any] = field(default_factory=dict)
+    syncs: tuple[bool, ...] = (False,)  # whether the Collector's queue syncs, for each of its runs
 
 
 def cases() -> Iterator[Case]:
     small, prompts = Case("small spans", partial(Load, False), 600_000), Case("prompts", partial(Load, True), 300_000)
-    yield from (small, prompts, replace(small, name="small spans, short runs", load=partial(Load, False, 512, SHORT)))
+    both = (False, True)
+    yield from (replace(case, syncs=both) for case in (small, prompts))
+    yield replace(small, name="small spans, short runs", load=partial(Load, False, 512, SHORT))
     for case in (small, prompts):
         for route in (
             Route("gRPC", True),
@@ -63,8 +66,8 @@ def cases() -> Iterator[Case]:
         ):
             name = f"{case.name}, {route.protocol}{', gzip' * route.gzipped}"
             yield replace(case, name=name, route=route, spans=case.spans // (6 if "JSON" in name else 3))
-    yield replace(small, name="small spans, 50 a request", per_request=50, spans=200_000)
-    yield replace(small, name="small spans, 1 a request", per_request=1, spans=15_000)
+    yield replace(small, name="small spans, 50 a request", per_request=50, spans=200_000, syncs=both)
+    yield replace(small, name="small spans, 1 a request", per_request=1, spans=15_000, syncs=both)
     yield replace(
         small, name="small spans, 1 a request, HTTP", per_request=1, spans=15_000, route=Route("HTTP protobuf")
     )
@@ -134,12 +137,13 @@ def report(case: Case, scale: float, rounds: int, alone: bool) -> None:
         requests = list(in_requests_of(case.per_request, requests))
     parsing, bodies = measure_parsing(requests, totals), list(map(case.route.encode, requests))
     programs = [partial(measure_outrider, case, bodies, totals)]
-    programs += [] if alone else [partial(measure_collector, case, bodies, totals, sync) for sync in (False, True)]
+    programs += [] if alone else [partial(measure_collector, case, bodies, totals, sync) for sync in case.syncs]
     # In turns, so that a slow minute of the machine falls on all three.
     results = zip(*([measure() for measure in programs] for _ in range(rounds)), strict=True)
     (ours, peak), *theirs = ((median(rate for rate, _ in each), max(peak for _, peak in each)) for each in results)
     cells = [f"{size:,.0f}", f"{parsing / 1e3:,.0f}", f"{ours / 1e3:.1f}", f"{peak:.0f}"]
-    cells += [f"{rate / 1e3:.1f}" for rate, _ in theirs] + [f"{ours / rate:.2f}" for rate, _ in theirs]
+    cells += [text for rate, _ in theirs for text in (f"{rate / 1e3:.1f}", f"{ours / rate:.2f}")]
+    cells += [""] * (4 - 2 * len(theirs))
     print(f"| {case.name} | {' | '.join(cells)} |", flush=True)
 
 
@@ -151,7 +155,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--alone", action="store_true", help="without the Collector")
     options = parser.parse_args(arguments)
     print("Rates are thousands of spans per CPU-second.\n")
-    print("| load | bytes a span | parsing alone | Outrider | peak MB | Collector | synced | ratio | to synced |")
+    print(
+        "| load | bytes a span | parsing alone | Outrider | peak MB | Collector | ratio | Collector, synced | ratio |"
+    )
     print("|---" * 9 + "|")
     for case in cases():
         if re.search(options.only, case.name):
