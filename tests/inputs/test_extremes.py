@@ -105,12 +105,12 @@ def test_json_of_empty_or_endlessly_nested_items(sidecar):
     assert "nested too deeply" in sidecar.post(b"[" * MIB, JSON).json()["message"]
 
 
-@pytest.mark.skipif(not IS_LONG, reason="takes a minute: set HYPOTHESIS_PROFILE=long")
-def test_as_many_trajectories_as_one_request_may_hold(sidecar):
-    spans = [span("", attrs={"gen_ai.operation.name": "invoke_agent"}) for _ in range(MOST_ITEMS)]
-    assert sidecar.post(request(*spans, spans[0])).status_code == 413
+def test_a_request_of_many_trajectories(sidecar):
+    count = MOST_ITEMS if IS_LONG else 5_000
+    spans = [span("", attrs={"gen_ai.operation.name": "invoke_agent"}) for _ in range(count)]
+    assert sidecar.post(request(*spans) * (MOST_ITEMS // count) + request(spans[0])).status_code == 413
     sidecar.send(request(*spans), tenant="many")
-    eventually(lambda: sidecar.metrics.total("agent_invocations_total", tenant="many") == MOST_ITEMS, 800, 2)
+    eventually(lambda: sidecar.metrics.total("agent_invocations_total", tenant="many") == count, 800, 2)
 
 
 def named_run(names):
