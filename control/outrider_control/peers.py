@@ -119,7 +119,7 @@ class Peers:
                 del self._awaited[name, number]
         for name, reply in replies.items():
             if not reply.done():
-                heard.silent.append(about[name])
+                heard.silent.append(self.about.get(name, about[name]))  # its last beat may have been read since
                 if name in awaited and name in roster.peers:
                     roster.peers[name].has_failed_to_answer = True
             elif isinstance(reply.result(), StoreError):
