@@ -63,7 +63,8 @@ def test_commands_and_their_flags_exist(page):
     lines = [line for sample in samples(page, "sh") for line in re.findall(r"^outrider .*", sample, re.MULTILINE)]
     for line in lines + re.findall(r"`(outrider [^`]+)`", prose(page)):
         _, name, *words = shlex.split(line, comments=True)
-        flags = {flag for parameter in commands[name].params for flag in parameter.opts}
+        command = get_group(app) if name == "--help" else commands[name]
+        flags = {flag for parameter in command.params for flag in parameter.opts}
         assert {word for word in words if word.startswith("--")} <= flags, line
 
 
