@@ -9,7 +9,15 @@ export function WithSettings({ children }: { children: (settings: Settings) => R
   const [settings, setSettings] = useState<Settings>();
   const [failure, setFailure] = useState('');
   useEffect(() => {
-    loadSettings().then(setSettings, (error) => setFailure(messageOf(error)));
+    // New settings mount the pages anew, so the answer to an effect that was undone must not count.
+    let isWanted = true;
+    loadSettings().then(
+      (loaded) => isWanted && setSettings(loaded),
+      (error) => isWanted && setFailure(messageOf(error))
+    );
+    return () => {
+      isWanted = false;
+    };
   }, []);
   if (failure) {
     return <Alert title="Outrider's settings could not be read. Reload the page to try again.">{failure}</Alert>;

@@ -17,6 +17,7 @@ from tests.support.spans import agent, chat, request, tool
 
 pytestmark = pytest.mark.xdist_group("plugin")
 both_versions = pytest.mark.parametrize("version", ["oldest", "newest"])
+NO_LONG_TIMERS = "{ const set = setTimeout; setTimeout = (...given) => (given[1] >= 4000 ? 0 : set(...given)) }"
 
 
 @pytest.fixture
@@ -82,18 +83,19 @@ def test_an_editor_resumes_holds_and_lifts(page, visit, shared_sidecar):
 
 @pytest.mark.parametrize("streams", ["pass", "buffer", "refuse"])
 def test_a_run_unfolds_by_stream_or_else_by_polling(page, visit, grafana, shared_sidecar, streams):
-    def asked(ending):
-        return sum(path.endswith(ending) for _, path, _ in grafana.forwarded)
-
-    grafana.streams, root = streams, agent()
+    grafana.streams, root, asked = streams, agent(), []
+    page.on("request", lambda sent: asked.extend(re.findall(r"/(frames?\?\w+)", sent.url)))
+    if streams == "pass":
+        page.add_init_script(NO_LONG_TIMERS)  # or a stalled machine passes for a proxy that buffers
     visit(store(shared_sidecar, chat(root)))
-    eventually(lambda: page.wait_for_timeout(50) or asked("/frames"))
-    polls = asked("/frame")
+    eventually(lambda: page.wait_for_timeout(50) or "frames?after" in asked, 60)
     for name in ("first_tool", "second_tool"):
         shared_sidecar.send(request(tool(root, name)))
         shows(page.locator(".steps"), name)
         expect(page.get_by_role("alert")).to_have_count(0)
-    assert (asked("/frame") == polls) == (streams == "pass")
+    # React's strict mode mounts the page twice.
+    assert asked[:3] == ["frame?whole", "frame?whole", "frames?after"]
+    assert asked[3:4] == ([] if streams == "pass" else ["frame?after"])
     shared_sidecar.send(request(root))
 
 

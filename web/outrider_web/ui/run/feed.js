@@ -36,7 +36,10 @@ export class Feed {
     this.close();
     const { signal } = (this.#reading = new AbortController());
     const { api } = this.context.host;
-    const take = (/** @type {Frame} */ frame) => signal.aborted || this.#take(frame);
+    const take = (/** @type {Frame} */ frame) => {
+      signal.throwIfAborted();
+      this.#take(frame);
+    };
     while (!signal.aborted) {
       try {
         if (!this.trajectory) take(await api.get(`${this.path}/frame`, { whole: "false" }));
@@ -71,8 +74,7 @@ export class Feed {
       take(frame);
     }).catch((error) => {
       if (!(error instanceof ApiError)) throw error;
-    });
-    clearTimeout(timer);
+    }).finally(() => clearTimeout(timer));
     if (!signal.aborted) this.#pollsUntil = Date.now() + rest;
   }
 
