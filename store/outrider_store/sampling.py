@@ -4,15 +4,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete
+from sqlalchemy import Connection
 
 from outrider_core.sampling.policy import Decided, Needs, Recalled
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict, describe_verdict
-from outrider_core.words import DAY
 from outrider_store.database import Database, with_keys, with_rows
-from outrider_store.sampling_tables import clocks, costs, failed_sessions
 
-_DAYS_KEPT = ((clocks, 400), (failed_sessions, 90), (costs, 30))
 _NEW_VERDICTS = "INSERT INTO sampling_verdicts AS old (id, verdict, writer, position) VALUES {rows} ON CONFLICT (id)"
 _RULING = "id, verdict, writer, position"
 # A drop is made a split while mail for its trace is unread: that may bring an error.
@@ -122,11 +119,6 @@ def forget(connection: Connection, numbers: Iterable[int]) -> None:
     """Before the trajectories of these numbers are deleted."""
     trace_ids = "SELECT id FROM trajectories WHERE number IN ({rows})"
     with_keys(connection, f"DELETE FROM sampling_verdicts WHERE id IN ({trace_ids})", numbers)
-
-
-def prune(connection: Connection, now: float) -> None:
-    for table, days in _DAYS_KEPT:
-        connection.execute(delete(table).where(table.c.saved_at < now - days * DAY))
 
 
 def _rulings(rows: Iterable[tuple[bytes, int, str, int]]) -> dict[bytes, Ruling]:

@@ -16,7 +16,7 @@ class StoreSettings(Section):
     max_days: PositiveFloat = 14
     """How long trajectories are kept."""
     max_size: ByteSize = ByteSize(5 * 10**9)
-    """Past this size the oldest trajectories go. The database reuses the space, and does not shrink."""
+    """Past this size the oldest trajectories go. In SQLite all but the outcome log counts. The file never shrinks."""
 
     @field_validator("url")
     @classmethod

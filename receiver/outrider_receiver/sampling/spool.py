@@ -17,6 +17,7 @@ from outrider_core.sampling.policy import Version
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict
 from outrider_receiver.sampling.pieces import Piece
 from outrider_store.database import Damaged, Database, DiskFails, with_keys, with_rows
+from outrider_store.retention import used_bytes
 from outrider_store.sampling import Ruling
 
 log = logging.getLogger(__name__)
@@ -145,7 +146,7 @@ class Spool:
             )
             _settle(connection, kept, unreported=kept)
             with_rows(connection, "REPLACE INTO progress VALUES {rows}", [(self._journal, position)])
-            self._measure(connection)
+            self.size = used_bytes(connection)
 
     def hold_endings(self, endings: Mapping[bytes, bytes]) -> None:
         rows = [(trace_id, 0, _NO_ERROR, _NO_VERSIONS, ending) for trace_id, ending in endings.items()]
@@ -174,7 +175,7 @@ class Spool:
             )
             with_keys(connection, "DELETE FROM pieces WHERE trace IN ({rows})", doomed)
             with_keys(connection, "DELETE FROM held WHERE number IN ({rows})", doomed)
-            self._measure(connection)
+            self.size = used_bytes(connection)
         return int(sum(spans for spans, _ in sizes)), int(sum(size for _, size in sizes))
 
     def keep_oldest(self, verdict: Verdict, most: int) -> bool:
@@ -215,7 +216,7 @@ class Spool:
         with self._database.writing() as connection:
             with_keys(connection, "DELETE FROM pieces WHERE number IN ({rows})", release.pieces)
             with_keys(connection, "DELETE FROM held WHERE number IN ({rows})", release.emptied)
-            self._measure(connection)
+            self.size = used_bytes(connection)
 
     def unreported(self, most: int) -> dict[bytes, Verdict]:
         with self._database.reading() as connection:
@@ -236,11 +237,7 @@ class Spool:
                 _script(connection, "PRAGMA incremental_vacuum(4000)")
             _script(connection, "PRAGMA wal_checkpoint(TRUNCATE)")
             self.traces = connection.exec_driver_sql("SELECT count(*) FROM held").scalar_one()
-            self._measure(connection)
-
-    def _measure(self, connection: Connection) -> None:
-        query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
-        self.size = connection.exec_driver_sql(query + "pragma_page_size").scalar_one()
+            self.size = used_bytes(connection)
 
     def close(self) -> None:
         self._database.close()
