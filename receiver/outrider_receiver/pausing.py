@@ -1,16 +1,36 @@
-"""Ways to leave the event loop to others."""
+"""Ways to run long work that is written as a generator, which pauses now and then."""
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from typing import Any, TypeVar, overload
+
+T = TypeVar("T")
 
 _SLICE_SECONDS = 0.003
 
 
-async def in_slices(work: Iterable[object]) -> None:
+@overload
+async def in_slices(work: Generator[Any, None, T]) -> T: ...
+@overload
+async def in_slices(work: Iterable[object]) -> object: ...
+async def in_slices(work: Iterable[object]) -> object:
     """Lets the event loop turn every few milliseconds, so that a stop never waits behind a large request."""
-    turn_at = time.monotonic() + _SLICE_SECONDS
-    for _ in work:
-        if time.monotonic() > turn_at:
-            await asyncio.sleep(0)
-            turn_at = time.monotonic() + _SLICE_SECONDS
+    slices, turn_at = iter(work), time.monotonic() + _SLICE_SECONDS
+    try:
+        while True:
+            next(slices)
+            if time.monotonic() > turn_at:
+                await asyncio.sleep(0)
+                turn_at = time.monotonic() + _SLICE_SECONDS
+    except StopIteration as end:
+        return end.value
+
+
+def at_once(work: Generator[Any, None, T]) -> T:
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        result: T = end.value
+        return result

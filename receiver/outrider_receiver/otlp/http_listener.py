@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 import zstandard
 from google.rpc.status_pb2 import Status
@@ -22,6 +23,8 @@ from outrider_receiver.metrics.health import Health
 from outrider_receiver.otlp import from_json
 from outrider_receiver.otlp.refusals import RETRY_AFTER_SECONDS, Busy, Malformed, Refusal, TooLarge, Unsupported
 from outrider_receiver.otlp.services import SERVICES
+from outrider_receiver.otlp.validation import LARGE_REQUEST
+from outrider_receiver.pausing import in_slices
 from outrider_receiver.records import Signal
 from outrider_receiver.threads import in_thread
 
@@ -96,16 +99,17 @@ class HttpListener:
         may_be_small = encoding and len(body) <= _LARGE_COMPRESSED_BODY
         if may_be_small and len(start := _decompress(body, encoding, _LARGE_BODY + 1)) <= _LARGE_BODY:
             body, encoding = start, ""
-        if encoding or (media_type == _JSON and len(body) > _LARGE_BODY):
-            async with self._decoding:
-                return await in_thread(self._decode, signal, body, encoding, media_type)
-        return self._decode(signal, body, encoding, media_type)
-
-    def _decode(self, signal: Signal, body: bytes, encoding: str, media_type: str) -> tuple[bytes, int]:
-        if encoding:
-            body = _decompress(body, encoding, self._limit + 1)
-        self._check_size(len(body))
-        return from_json.to_protobuf(signal, body) if media_type == _JSON and body else (body, 0)
+        is_large_json = media_type == _JSON and len(body) > _LARGE_BODY
+        async with self._decoding if encoding or is_large_json else nullcontext():
+            if encoding:
+                body = await in_thread(_decompress, body, encoding, self._limit + 1)
+            self._check_size(len(body))
+            if media_type != _JSON or not body:
+                return body, 0
+            # A thread costs twice as much, but one span of a large request could hold the loop for long.
+            if len(body) > LARGE_REQUEST:
+                return await in_thread(from_json.to_protobuf, signal, body)
+            return await in_slices(from_json.convert(signal, body))
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:
