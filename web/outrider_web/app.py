@@ -11,6 +11,7 @@ from outrider_access.guard import Denied, Guard
 from outrider_access.listeners import Address
 from outrider_store.database import StoreError
 from outrider_web.common import Json
+from outrider_web.stream_guard import StreamGuard
 
 # Takes the scraper's address and user agent, and its Accept and Accept-Encoding. Gives the body and its headers.
 Scrape = Callable[[tuple[str, str], str, str], Awaitable[tuple[bytes, dict[str, str]]]]
@@ -21,6 +22,7 @@ def create_app(
 ) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.guard, app.state.address = guard, address
+    app.add_middleware(StreamGuard, guard, address)
 
     @app.get("/healthz")
     async def healthz() -> Response:
