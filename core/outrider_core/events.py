@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from outrider_core.assembly.ancestry import Ancestry
 from outrider_core.content import ContentReader
 from outrider_core.replay.order import WIDEST_JOIN, Paths, outer_first, predecessors
 from outrider_core.step import NODE, OK, PAUSED, STOPPED, WAIT, State, Step
-from outrider_core.view import Json, kind_of, status_of, timestamp
+from outrider_core.view import Json, is_shown, kind_of, status_of, timestamp
 
 _ENDINGS = {
     State.OK: "node.completed",
@@ -48,7 +49,7 @@ class EventLog:
                 self.steps[step.id] = fresh[step.id] = step
                 self.spans[step.id] = span or self.spans.get(step.id, b"")
         events: list[Event] = []
-        for step in sorted((step for step in fresh.values() if step.kind >= NODE), key=outer_first):
+        for step in sorted(filter(is_shown, fresh.values()), key=outer_first):
             if step.kind is NODE:
                 events += self._edges(step, step.id in started)
             if step.id in started:
@@ -101,11 +102,14 @@ class PublicEvents:
         self._trace_id = trace_id.hex()
         self._after_seq = after_seq
         self._log = EventLog(content)
-        self._paths = Paths(self._log.steps)
+        shown = Ancestry(self._log.steps, is_shown)
+        self._paths = Paths(self._log.steps, lambda step: shown.nearest(step.parent))
 
-    def extend(self, steps: list[Step], spans: list[bytes]) -> list[Json]:
-        placed = [(event, self._paths.of(event.step)) for event in self._log.extend(steps, spans)]
-        return [self._describe(event, path) for event, path in placed if event.seq > self._after_seq]
+    def extend(self, steps: list[Step], spans: list[bytes]) -> Iterator[Json]:
+        for event in self._log.extend(steps, spans):
+            path = self._paths.of(event.step)
+            if event.seq > self._after_seq:
+                yield self._describe(event, path)
 
     def _describe(self, event: Event, path: str) -> Json:
         step = event.step

@@ -1,8 +1,14 @@
 """A stored trajectory as people read it: transactions, each with its steps."""
 
 import time
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache, partial
+from itertools import chain
+from operator import attrgetter
 from typing import Any
+
+import msgspec
 
 from outrider_core.assembly.ancestry import TOP, Ancestry
 from outrider_core.assembly.owners import Owners
@@ -10,10 +16,16 @@ from outrider_core.assembly.summary import Summary
 from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.content import ContentReader
 from outrider_core.settings import CoreSettings
-from outrider_core.step import AGENT, MODEL, NODE, WRAPPER, Kind, State, Step
+from outrider_core.step import AGENT, MODEL, NODE, STOPPED, TOOL, WRAPPER, Kind, State, Step
 
 _STATE = {State.OK: "completed", State.PAUSED: "waiting", State.ERROR: "failed", State.STOPPED: "stopped"}
+_KINDS = {kind: kind.name.lower() for kind in Kind} | {WRAPPER: "workflow"}
 Json = dict[str, Any]
+
+
+def encoded(value: object) -> msgspec.Raw:
+    """A piece of a long answer. Encoding all of that in one call would hold up the event loop."""
+    return msgspec.Raw(msgspec.json.encode(value))
 
 
 def timestamp(nanoseconds: int) -> str:
@@ -30,7 +42,11 @@ def status_of(step: Step) -> str:
 
 
 def kind_of(step: Step) -> str:
-    return "workflow" if step.kind is WRAPPER else step.kind.name.lower()
+    return _KINDS[step.kind]
+
+
+def is_shown(step: Step) -> bool:
+    return step.kind >= NODE
 
 
 def describe_summary(summary: Summary) -> Json:
@@ -63,65 +79,71 @@ def describe_summary(summary: Summary) -> Json:
 class View:
     def __init__(self, trace_id: bytes, steps: list[Step], spans: list[bytes], settings: CoreSettings) -> None:
         """`spans` holds the stored span of each step, or is empty when content is not wanted."""
-        self.trajectory = trajectory = Trajectory(trace_id)
-        trajectory.add(steps)
-        self._steps = trajectory.steps
-        self._owners = Owners(trajectory, settings)
+        self.trajectory = Trajectory(trace_id)
+        self._steps = self.trajectory.steps
+        self._settings = settings
         self._content = ContentReader(settings)
-        self._spans = {step.id: span for step, span in zip(steps, spans, strict=False) if span}
+        self._spans: dict[bytes, bytes] = {}
         self._echoes: dict[bytes, list[bytes]] = {}
-        for echo_id in list(trajectory.distinct.stands_for):
-            self._echoes.setdefault(trajectory.distinct.resolve(echo_id).id, []).append(echo_id)
-        self._shown = Ancestry(self._steps, lambda step: step.kind >= NODE)
-        self._cards = Ancestry(self._steps, self._is_card)
+        self.extend(steps, spans)
 
-    def _is_card(self, step: Step) -> bool:
-        if step.kind is NODE or step.kind is WRAPPER:
-            # The outermost node of a graph, or an unnamed agent that nothing contains, is the workflow.
-            above = self._shown.nearest(step.parent)
-            return above not in self._steps and (step.kind is WRAPPER or above != step.parent or above == TOP)
-        return step.kind > WRAPPER
+    def extend(self, steps: list[Step], spans: list[bytes]) -> list[bytes]:
+        """Returns the ids of the steps that came or changed."""
+        fresh, merges = self.trajectory.add(steps)
+        self._spans.update((step.id, span) for step, span in zip(steps, spans, strict=False) if span)
+        for kept, echo, _ in merges:
+            self._echoes.setdefault(kept.id, []).extend([*self._echoes.pop(echo.id, ()), echo.id])
+        # Made anew, since a new step can void their shortcuts. The collector cannot see into an `Ancestry`, so one
+        # that held a method of the view would keep the view for ever.
+        self._owners = Owners(self.trajectory, self._settings)
+        self._shown = Ancestry(self._steps, is_shown)
+        self.is_card = partial(_is_card, self._steps, self._shown)
+        self._cards = Ancestry(self._steps, self.is_card)
+        return [step.id for step in chain(fresh, *merges)]
 
-    def transactions(self) -> list[Json]:
-        """In order of start. Each names its parent, so the list holds the tree."""
-        shown = sorted((step for step in self._steps.values() if step.kind >= NODE), key=lambda s: (s.start, -s.end))
-        cards: dict[bytes, Json] = {step.id: self._card(step) for step in shown if self._is_card(step)}
+    def above(self, step: Step) -> bytes:
+        """The nearest shown step, else the span that is missing on the way there, else TOP."""
+        return self._shown.nearest(step.parent)
+
+    def home(self, step: Step) -> bytes:
+        """The card that lists a step which is no card itself. A step that nothing contains gets one of its own."""
+        return self._cards.nearest(step.parent) or step.id
+
+    def transactions(self, pack: Callable[[Json], object] = lambda shown: shown) -> list[Json]:
+        """In order of start. Each names its parent, so the list holds the tree. Each step is put through `pack`."""
+        inside: dict[bytes, list[Step]] = defaultdict(list)
+        shown = sorted(filter(is_shown, self._steps.values()), key=attrgetter("end"), reverse=True)
+        shown.sort(key=attrgetter("start"))
+        cards = {step.id: self._whole_card(step) for step in shown if self.is_card(step)}
         for step in shown:
-            if step.id in cards:
-                continue
-            home = self._cards.nearest(step.parent)
-            if home == TOP:
-                home = step.id
-                cards[home] = self._card(step)
-            elif home not in cards:
-                cards[home] = placeholder(home, step)
-            cards[home]["steps"].append(self._step(step))
-        for card in cards.values():
-            calls = [step for step in card["steps"] if step["kind"] == "model"]
-            costs = [call["cost_usd"] for call in calls if call["cost_usd"] is not None]
-            card["llm_calls"] = len(calls)
-            card["input_tokens"] = sum(call["input_tokens"] or 0 for call in calls)
-            card["output_tokens"] = sum(call["output_tokens"] or 0 for call in calls)
-            card["cost_usd"] = round(sum(costs), 12) if costs or not calls else None
+            if step.id not in cards:
+                inside[home := self.home(step)].append(step)
+                if home not in cards:
+                    cards[home] = self.card(step) if home == step.id else placeholder(home, step)
+        for home, card in cards.items():
+            card["steps"] = [pack(self.step(step) | self._read_content(step)) for step in inside[home]]
+            card |= _totals([step for step in inside[home] if step.kind is MODEL])
         return sorted(cards.values(), key=lambda card: card["started_at"])
 
-    def _card(self, step: Step) -> Json:
-        card = self._common(step, self._cards.nearest(step.parent))
-        above = self._shown.nearest(step.parent)
+    def _whole_card(self, step: Step) -> Json:
+        card = self.card(step)
+        if step.kind is AGENT and step.end:
+            card["outcome"] = self._owners.invocation(step)[0]
+        return card | self._read_content(step)
+
+    def card(self, step: Step) -> Json:
+        card, above = self._common(step, self._cards.nearest(step.parent)), self.above(step)
         card["parent_step_id"] = above.hex() if above in self._steps and above.hex() != card["parent_id"] else None
         if step.kind is NODE:
             card["kind"] = "workflow"
-        if step.kind is AGENT and step.end:
-            card["outcome"] = self._owners.invocation(step)[0]
-        return card | (self._read_content(step) if self._is_card(step) else {}) | {"steps": []}
+        return card
 
-    def _step(self, step: Step) -> Json:
-        shown = self._common(step, self._shown.nearest(step.parent))
+    def step(self, step: Step) -> Json:
+        shown = self._common(step, self.above(step))
         if step.kind is WRAPPER:
             shown["kind"] = "node"
-        stopped_at = self.trajectory.stopped_at
-        if stopped_at is not None and step.kind in (MODEL, Kind.TOOL) and step.state is not State.STOPPED:
-            shown["after_stop"] = step.start > stopped_at
+        if (after_stop := self.is_after_stop(step)) is not None:
+            shown["after_stop"] = after_stop
         if step.kind is MODEL:
             usage = step.usage
             shown["model"] = step.model or None
@@ -131,7 +153,14 @@ class View:
             shown["cache_write_tokens"] = usage and usage.cache_write
             shown["reasoning_tokens"] = usage and usage.reasoning
             shown["cost_usd"] = step.cost and round(step.cost, 12)
-        return shown | self._read_content(step)
+        return shown
+
+    def is_after_stop(self, step: Step) -> bool | None:
+        """None where that does not apply."""
+        stopped_at = self.trajectory.stopped_at
+        if stopped_at is None or step.kind not in (MODEL, TOOL) or step.state is STOPPED:
+            return None
+        return step.start > stopped_at
 
     def _common(self, step: Step, parent: bytes) -> Json:
         return {
@@ -157,6 +186,24 @@ class View:
         return self._content.read_all([self._spans.get(span_id, b"") for span_id in self.spans_of(step)], step.kind)
 
 
+def _is_card(steps: dict[bytes, Step], shown: Ancestry, step: Step) -> bool:
+    if step.kind is NODE or step.kind is WRAPPER:
+        # The outermost node of a graph, or an unnamed agent that nothing contains, is the workflow.
+        above = shown.nearest(step.parent)
+        return above not in steps and (step.kind is WRAPPER or above != step.parent or above == TOP)
+    return step.kind > WRAPPER
+
+
+def _totals(calls: list[Step]) -> Json:
+    costs = [round(call.cost, 12) for call in calls if call.cost is not None]
+    return {
+        "llm_calls": len(calls),
+        "input_tokens": sum(call.usage.input or 0 for call in calls if call.usage),
+        "output_tokens": sum(call.usage.output or 0 for call in calls if call.usage),
+        "cost_usd": round(sum(costs), 12) if costs or not calls else None,
+    }
+
+
 def placeholder(span_id: bytes, first_step: Step) -> Json:
     return {
         "id": span_id.hex(),
@@ -170,5 +217,4 @@ def placeholder(span_id: bytes, first_step: Step) -> Json:
         "error": None,
         "started_at": timestamp(first_step.start),
         "duration_seconds": None,
-        "steps": [],
     }

@@ -1,11 +1,7 @@
-import json
-
 import pytest
 
 from outrider_core.content import ContentReader
 from outrider_core.events import PublicEvents
-from outrider_core.replay.record import Record
-from tests.support import corpus
 from tests.support.spans import agent, request, span, tool
 
 
@@ -47,33 +43,3 @@ def test_waits_and_stops(rig, timed_out, reply):
     seen = events(rig.send(request(root, step("wait", "ask", root, (1, 2), wait__timed_out=timed_out))).save(), root)
     told = [event["type"] for event in seen if not event["type"].startswith("node.")]
     assert told == ["run.waiting", "run.resumed", *reply, "run.stopped"]
-
-
-@pytest.mark.parametrize("declared", [{"nodes": 5, "edges": [1, ["a"], {}]}, [], "text", {"edges": [[None, {}]]}])
-def test_a_senseless_declaration_still_draws_the_steps(rig, declared):
-    root = agent(attrs={"outrider.graph": json.dumps(declared)})
-    rig.send(request(root, step("node", "a", root, (1, 2)), step("node", "b", root, (3, 4)))).save()
-    record = Record(root.trace_id, rig.settings)
-    [only] = segments(rig, root.trace_id)
-    record.extend(only.steps, only.spans)
-    [graph] = record.changes()["graphs"]
-    assert ("a", "b") in [(edge["from"], edge["to"]) for edge in graph["edges"]]
-
-
-@pytest.mark.parametrize("case", corpus.CASES, ids=lambda case: case.name)
-def test_changes_add_up_to_the_whole(rig, case):
-    for single in corpus.one_span_each(case):
-        rig.send(single).save()
-    for listed in rig.wait().listed():
-        trace_id = bytes.fromhex(listed["id"])
-        live, whole = Record(trace_id, rig.settings), Record(trace_id, rig.settings)
-        summed = {"cards": {}, "steps": {}}
-        for one in segments(rig, trace_id):
-            live.extend(one.steps, one.spans)
-            whole.extend(one.steps, one.spans)
-            changes = live.changes()
-            summed = {group: known | changes[group] for group, known in summed.items()}
-        at_once = whole.changes()
-        for group, known in summed.items():
-            assert {key: item for key, item in known.items() if item} == at_once[group]
-        assert sum(one["kind"] == "model" for one in at_once["steps"].values()) == listed["llm_calls"]

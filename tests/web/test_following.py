@@ -12,7 +12,7 @@ def test_a_save_wakes_only_the_readers_of_what_it_changed(rig):
 
     def encode(summary, segments):
         reads[summary.id].append(sum(len(segment.steps) for segment in segments))
-        return b"news"
+        yield b"news"
 
     async def follow(following, root):
         async for _ in following.follow(root.trace_id, encode):

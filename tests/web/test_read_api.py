@@ -1,4 +1,5 @@
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -19,6 +20,12 @@ def events(reply):
 def stream(sidecar, trace_id, **headers):
     url = f"{sidecar.url}/api/trajectories/{trace_id.hex()}/events"
     return sidecar.client.stream("GET", url, headers=sidecar.bearer("viewer") | headers)
+
+
+@contextmanager
+def stream_of_frames(sidecar, path, after):
+    with sidecar.client.stream("GET", f"{sidecar.url}{path}s?after={after}", headers=sidecar.bearer("viewer")) as reply:
+        yield (json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: "))
 
 
 def test_list_and_detail(shared_sidecar):
@@ -79,11 +86,37 @@ def test_frames_hold_only_what_the_page_lacks(shared_sidecar):
     same = shared_sidecar.get(path, after=whole["version"]).json()
     assert (list(whole["steps"]), same["steps"], same["events"]) == ([first.span_id.hex()], {}, [])
     assert (same.keys(), same["version"]) == (whole.keys(), whole["version"])
-    url, headers = f"{shared_sidecar.url}{path}s?after={whole['version']}", shared_sidecar.bearer("viewer")
-    with shared_sidecar.client.stream("GET", url, headers=headers) as reply:
-        frames = (json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: "))
+    with stream_of_frames(shared_sidecar, path, whole["version"]) as frames:
         assert next(frames)["events"] == []
         shared_sidecar.send(request(second))
         news = next(frames)
     assert [(event["seq"], event["span_id"]) for event in news["events"]] == [(n, second.span_id.hex()) for n in (3, 4)]
     assert news["steps"][second.span_id.hex()]["came_from"] == ["gpt-4o-mini"]
+
+
+def test_pages_that_poll_a_long_run_each_get_what_they_lack(shared_sidecar):
+    root = agent()
+    path = f"/api/trajectories/{root.trace_id.hex()}/frame"
+
+    def add(*spans):
+        shared_sidecar.send(request(*spans))
+        ids = [one.span_id.hex() for one in spans]
+        eventually(lambda: shared_sidecar.show(root.trace_id)["transactions"][0]["steps"][-1]["id"] == ids[-1])
+        return ids
+
+    def poll(after):
+        frame = shared_sidecar.get(path, after=after).json()
+        return frame["version"], list(frame["steps"])
+
+    add(*(tool(root, at=(at, at + 0.5)) for at in range(1, 502)))
+    assert shared_sidecar.get(path, whole=False).json()["content"] == {}
+    first, _ = poll(0)
+    one = add(tool(root, at=(600, 601)))
+    second, news = poll(first)
+    assert (news, poll(second)) == (one, (second, []))
+    two = add(tool(root, at=(602, 603)))
+    assert (poll(second)[1], poll(first)[1], poll(second)[1]) == (two, one + two, two)
+    with stream_of_frames(shared_sidecar, path, poll(second)[0]) as frames:
+        assert next(frames)["steps"] == {}
+        three = add(tool(root, at=(604, 605)))
+        assert list(next(frames)["steps"]) == three

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -12,13 +11,14 @@ from outrider_core.words import ACTIVE
 from outrider_store.database import StoreError
 from outrider_store.queries import Segment
 from outrider_store.store import TRAJECTORIES, Store
+from outrider_store.waiting import Threads, wait_for
 
 # In case a wake-up from another replica is lost.
 _POLL_SECONDS = 1
 # Together, readers rest this many times as long as they work, which leaves most of the processor to ingest.
 _REST = 3
 _LONGEST_REST = 15
-Encode = Callable[[Summary, list[Segment]], bytes]
+Encode = Callable[[Summary, list[Segment]], Iterator[bytes]]
 
 
 @dataclass(eq=False)
@@ -37,30 +37,34 @@ class Following:
         self._watching: asyncio.Task[None] | None = None
         self._busy = 0  # working or resting
         # Their own, so that a stop never waits for a thread behind pages.
-        self._threads = ThreadPoolExecutor(3, "pages")
+        self._in_thread = Threads(3, "pages").run
 
-    async def follow(self, trace_id: bytes, encode: Encode) -> AsyncIterator[bytes]:
+    async def follow(self, trace_id: bytes, encode: Encode, version: int = 0) -> AsyncIterator[bytes]:
         """Ends with the trajectory, or if the store fails: then the reader dials again and is told what is wrong."""
-        version = 0
+        goes_on, worked = True, 0.0
 
-        def read() -> tuple[bytes, bool, float]:
-            nonlocal version
-            began = time.thread_time()
+        def read() -> Iterator[bytes]:
+            nonlocal version, goes_on
             found = self._store.queries.trajectory(trace_id, version, spans=True)
-            if found is None:
-                return b"", False, 0
-            summary, segments = found
-            version = segments[-1].version if segments else version
-            return encode(summary, segments), summary.status in ACTIVE, time.thread_time() - began
+            goes_on = found is not None and found[0].status in ACTIVE
+            if found:
+                version = found[1][-1].version if found[1] else version
+                yield from encode(*found)
+
+        def next_of(news: Iterator[bytes]) -> bytes | None:
+            nonlocal worked
+            began, piece = time.thread_time(), next(news, None)
+            worked += time.thread_time() - began
+            return piece
 
         # Watching begins before the first read, so nothing falls between history and live.
         with self._joined(trace_id) as changed, suppress(StoreError):
             while True:
                 changed.clear()
                 with self._at_work():
-                    news, goes_on, worked = await asyncio.get_running_loop().run_in_executor(self._threads, read)
-                    if news:
-                        yield news
+                    news, worked = read(), 0
+                    while piece := await self._in_thread(next_of, news):
+                        yield piece
                     if not goes_on:
                         return
                     await asyncio.sleep(min(worked * _REST * self._busy, _LONGEST_REST))
@@ -95,5 +99,4 @@ class Following:
                     if (version := versions.get(reader.trace_id)) is None or version != reader.woken_for:
                         reader.woken_for = version
                         reader.changed.set()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(saved.wait(), _POLL_SECONDS)
+                await wait_for(saved, _POLL_SECONDS)

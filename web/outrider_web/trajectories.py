@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from outrider_access.guard import Role
 from outrider_core.assembly.summary import Summary
 from outrider_core.settings import CoreSettings
-from outrider_core.view import View, describe_summary, timestamp
+from outrider_core.view import View, describe_summary, encoded, timestamp
 from outrider_core.words import ACTIVE
 from outrider_store.orders import Stop
 from outrider_store.queries import Segment
@@ -40,11 +40,12 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
         `content=false` leaves out prompts, arguments and results.
         """
         summary, segments = load(store, trace_id, spans=content)
-        steps = [step for segment in segments for step in segment.steps]
-        view = View(trace_id, steps, [span for segment in segments for span in segment.spans], settings)
-        transactions = view.transactions()
+        view = View(trace_id, [], [], settings)
+        for segment in segments:
+            view.extend(segment.steps, segment.spans)
+        transactions = view.transactions(encoded)
         if stop := describe_stop(store.orders.stop(trace_id), summary):
-            stop["steps_after"] = sum(step.get("after_stop", False) for card in transactions for step in card["steps"])
+            stop["steps_after"] = sum(1 for step in view.trajectory.steps.values() if view.is_after_stop(step))
         [sampled] = store.sampling.describe([trace_id])
         return Json(describe_summary(summary) | sampled | {"stop": stop, "transactions": transactions})
 

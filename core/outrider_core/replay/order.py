@@ -1,12 +1,12 @@
 """Where a step lies in its run, and what led to it."""
 
-from collections import Counter
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Callable, Container, Sequence
+from operator import attrgetter, setitem
 
-from outrider_core.assembly.ancestry import Ancestry
-from outrider_core.step import NODE, Step
+from outrider_core.replay.undo import Put
+from outrider_core.step import Step
 
+Above = Callable[[Step], bytes]
 _UNSEEN = "…"
 _LONGEST_PATH = 1_000
 # How many earlier siblings may have led to a step. It bounds the work in a long loop.
@@ -30,26 +30,32 @@ def predecessors(step: Step, siblings: Sequence[Step]) -> list[Step] | None:
     return [one for one in ended if one is last or one.end > last.start]
 
 
+def downwards(step: Step, steps: dict[bytes, Step], above: Above, done: Container[bytes]) -> list[tuple[Step, bytes]]:
+    """The step and those above it that are not done yet, from the top down, each with the id of its parent."""
+    found: dict[bytes, tuple[Step, bytes]] = {}
+    at = step.id
+    while at in steps and at not in done and at not in found:
+        found[at] = steps[at], above(steps[at])
+        at = found[at][1]
+    return [*reversed(found.values())]
+
+
 class Paths:
     """Such as `refund/tools[2]/lookup`: the names from the top down, numbered from their second round on."""
 
-    def __init__(self, steps: dict[bytes, Step]) -> None:
+    def __init__(self, steps: dict[bytes, Step], above: Above, put: Put = setitem) -> None:
         self._steps = steps
-        self._shown = Ancestry(steps, lambda step: step.kind >= NODE)
+        self._above = above
+        self._put = put
         self._paths: dict[bytes, str] = {}
-        self._rounds: Counter[tuple[bytes, str]] = Counter()
+        self._rounds: dict[tuple[bytes, str], int] = {}
 
     def of(self, step: Step) -> str:
         """A step keeps the path that it is first given."""
-        unnamed: dict[bytes, bytes] = {}
-        at = step.id
-        while at in self._steps and at not in self._paths and at not in unnamed:
-            unnamed[at] = self._shown.nearest(self._steps[at].parent)
-            at = unnamed[at]
-        for span_id, parent in reversed(unnamed.items()):
-            name = self._steps[span_id].name
-            self._rounds[parent, name] += 1
-            label = name if (count := self._rounds[parent, name]) == 1 else f"{name}[{count}]"
+        for one, parent in downwards(step, self._steps, self._above, self._paths):
+            count = self._rounds.get(key := (parent, one.name), 0) + 1
+            label = one.name if count == 1 else f"{one.name}[{count}]"
             path = f"{self._paths.get(parent, _UNSEEN)}/{label}" if parent else label
-            self._paths[span_id] = path if len(path) <= _LONGEST_PATH else _UNSEEN + path[-_LONGEST_PATH:]
+            self._put(self._rounds, key, count)
+            self._put(self._paths, one.id, path if len(path) <= _LONGEST_PATH else _UNSEEN + path[-_LONGEST_PATH:])
         return self._paths[step.id]
