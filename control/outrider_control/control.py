@@ -9,33 +9,32 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from outrider._internal.protocol import control_pb2
 from outrider_access.guard import Guard
 from outrider_access.secrets import NAMES
 from outrider_control.alerts import Alerts
 from outrider_control.audit import Audit
 from outrider_control.budgets import Budgets
 from outrider_control.holds import Holds, Kind, hold_id
-from outrider_control.limits import in_scope
 from outrider_control.peers import Peers
+from outrider_control.policies import Policies
 from outrider_control.ports import Ports
-from outrider_control.relay import CATCH_UP, SAVE, Relay
+from outrider_control.relay import CATCH_UP, Relay
 from outrider_control.results import Answer, Result, store_away, worst
-from outrider_control.sdks import Connected, Sdk, Sdks
+from outrider_control.sdks import Connected, Sdks
 from outrider_control.standing import StandingOrders
 from outrider_control.stop_key import StopKey, TooManyTries
 from outrider_control.stops import Stops
-from outrider_control.storage import in_time
+from outrider_control.verdicts import Verdicts
 from outrider_core import catalogue
 from outrider_core import steady_time as time
 from outrider_core.assembly.run import Run
 from outrider_core.catalogue import Reading
 from outrider_core.settings import CoreSettings
-from outrider_core.wire import IdRequest
 from outrider_store.database import StoreError
 from outrider_store.orders import Hold
 from outrider_store.roster import Roster
 from outrider_store.store import Store
+from outrider_store.waiting import in_background
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +67,11 @@ class Control:
         )
         self._standing = StandingOrders(store, self.stops, self.holds, sdks, data_dir / "orders")
         self.holds.on_change = self._spread_holds
-        self._settings = settings
+        self.policies = Policies(settings, self.budgets, self.holds, self._standing, sdks)
+        self.verdicts = Verdicts(self.budgets, self.holds, self._standing, peers, ports)
         self._key = StopKey(guard, partial(peers.tell, "wrong keys"))
-        self._chores: set[asyncio.Task[None]] = set()
         peers.answer("wrong keys", int, self._key.hear)
-        peers.answer(SAVE, None, self._save_for_another)
         peers.answer(CATCH_UP, None, self._standing.catch_up)
-        peers.answer("judge", None, self._judge_for_another)
 
     async def open(self) -> None:
         """Reads the stops, the holds and the spend. Raises StoreError."""
@@ -88,27 +85,6 @@ class Control:
         """To any replica."""
         return [*self.sdks.connected(), *self.peers.sdks]
 
-    async def judge(self, requests: list[bytes]) -> None:
-        """Returns once these calls, which are in the journal, have been held against the budgets."""
-        await self.ports.assembled()
-        if not self.peers.about:
-            return
-        traces = {one for spans in requests for one in IdRequest.FromString(spans).resources.scopes.spans.trace_ids}
-        if self.budgets.needs_others(len(self.peers.about) + 1) or not all(map(self.ports.is_open, traces)):
-            await self.ports.saved()  # which exchanges the spend, and mails the calls of others' runs
-        if not all(map(self.ports.is_open, traces)):
-            await self.peers.ask("judge")
-            await self._standing.catch_up()
-
-    async def _judge_for_another(self, _: None) -> None:
-        async with in_time():
-            await self.ports.saved_with_mail()
-        await self.holds.save()
-
-    async def _save_for_another(self, _: None) -> None:
-        async with in_time():
-            await self.ports.saved()
-
     def review(self, run: Run) -> None:
         self.stops.note_activity(run)
         self.budgets.review(run)
@@ -116,7 +92,7 @@ class Control:
     def reconfigure(self, settings: CoreSettings) -> None:
         self.budgets.configure(settings.budgets, settings.prices.assumed)
         self.budgets.check_all()
-        self._send_policies()
+        self.policies.send_to_all()
 
     async def run(self) -> None:
         # Until the open trajectories have been taken up again, the ledger lacks their charges.
@@ -137,9 +113,7 @@ class Control:
             await asyncio.sleep(_TICK_SECONDS)
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
-        task = asyncio.create_task(self._patiently(work))
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+        in_background(self._patiently(work))
 
     async def _patiently(self, work: Coroutine[Any, Any, object]) -> None:
         try:
@@ -221,43 +195,16 @@ class Control:
         except StoreError as fault:
             raise StoreError(f"{fault}; the change is in force, and is stored once the store is back") from None
 
-    def policy(self, sdk: Sdk) -> control_pb2.Policy | None:
-        """None until the holds are known: it would replace those that the SDK knows."""
-        if not self._standing.are_known:
-            return None
-        budgets = [budget for budget in self.budgets.budgets if in_scope(budget, sdk.scope) and budget.action == "stop"]
-        call_limited = [budget.agent for budget in budgets if budget.llm_calls_per_trajectory is not None]
-        policy = control_pb2.Policy(
-            call_limited_agents=filter(None, call_limited),
-            every_agent_call_limited=None in call_limited,
-            budgeted_agents=[budget.agent for budget in budgets if budget.agent],
-            every_agent_budgeted=any(budget.agent is None for budget in budgets),
-            default_agent=self._settings.default_agent(sdk.service),
-        )
-        for hold in self.holds.in_force(sdk.scope):
-            seconds_left = max(hold.until - time.time(), 0.001) if hold.until else 0
-            policy.holds.add(
-                reason=hold.reason, code=hold.code, seconds_left=seconds_left, **{str(hold.kind): hold.subject}
-            )
-        return policy
-
     def _spread_holds(self) -> None:
-        self._send_policies()
+        self.policies.send_to_all()
         if self.peers.about:
             self._spawn(self.holds.save())
-
-    def _send_policies(self) -> None:
-        messages: dict[object, control_pb2.ToSdk] = {}
-        for sdk in self.sdks.all:
-            if (alike := (sdk.scope, sdk.service)) not in messages:
-                messages[alike] = control_pb2.ToSdk(policy=self.policy(sdk))
-            sdk.send(messages[alike])
 
     def readings(self) -> Iterator[Reading]:
         for can_cut in (True, False):
             streams = sum(bool(sdk.hello.cannot_cut) != can_cut for sdk in self.sdks.all)
             yield catalogue.SDK_STREAMS, (str(can_cut).lower(),), streams
-        for part in (self.stops, self.holds, self.budgets):
+        for part in (self.stops, self.holds, self.budgets.windows):
             yield from part.readings()
 
 

@@ -19,6 +19,10 @@ def hold_id(*parts: object) -> str:
     return blake2b(repr(parts).encode(), digest_size=12).hexdigest()
 
 
+def _lasts(hold: Hold) -> bool:
+    return hold.until is None or hold.until > time.time()
+
+
 class Holds:
     def __init__(self, orders: Orders) -> None:
         self.on_change: Callable[[], None] = lambda: None
@@ -34,17 +38,16 @@ class Holds:
 
     def take(self, stored: Iterable[Hold]) -> None:
         merged = {hold.id: hold for hold in stored} | self._backlog.unsaved
-        before, self._all = self._all, {its_id: hold for its_id, hold in merged.items() if hold}
+        before, self._all = self._all, {its_id: hold for its_id, hold in merged.items() if hold and _lasts(hold)}
         if before != self._all:
             self.on_change()
 
     def _current(self) -> list[Hold]:
-        now = time.time()
-        return [hold for hold in self._all.values() if hold.until is None or hold.until > now]
+        return list(filter(_lasts, self._all.values()))
 
     def get(self, its_id: str) -> Hold | None:
         hold = self._all.get(its_id)
-        return hold if hold and (hold.until is None or hold.until > time.time()) else None
+        return hold if hold and _lasts(hold) else None
 
     def listed(self) -> list[Hold]:
         """With the exemptions."""
@@ -87,7 +90,8 @@ class Holds:
         return lifted
 
     def expire(self) -> None:
-        self.change(remove=self._all.keys() - {hold.id for hold in self._current()})
+        """Only here: another replica may have renewed one meanwhile. Retention deletes the rows."""
+        self.take(self._all.values())
 
     def readings(self) -> Iterator[Reading]:
         for hold in self.listed():

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
@@ -17,6 +17,7 @@ from outrider_control.storage import woken
 from outrider_store.database import StoreError
 from outrider_store.roster import Roster
 from outrider_store.store import Store
+from outrider_store.waiting import Threads, in_background
 
 log = logging.getLogger(__name__)
 Question = TypeVar("Question")
@@ -41,7 +42,7 @@ class _Message(msgspec.Struct):
 
 class Heard(NamedTuple):
     answers: list[Answer]
-    silent: list[About]
+    silent: dict[str, About]  # the last that each said, by name
 
 
 class Peers:
@@ -52,12 +53,11 @@ class Peers:
         self._sdks = sdks
         self._secrets = secrets
         self._handlers: dict[str, tuple[Any, Callable[[Any], Awaitable[list[Answer] | None]]]] = {}
-        self._threads = ThreadPoolExecutor(2, "peers")
-        self._numbers = count()
+        self._threads = Threads(2, "peers")
+        self._numbers = count(time.time_ns())  # so that no late reply to an earlier process passes for one to this
         self._outbox: list[tuple[str, _Message]] = []
         self._to_post = asyncio.Event()
         self._awaited: dict[tuple[str, int], asyncio.Future[list[Answer] | StoreError]] = {}
-        self._answering: set[asyncio.Task[None]] = set()
         self._said: dict[str, bytes] = {}
         roster.describe, roster.on_news, sdks.on_change = self._describe, self._take_news, roster.spread_news
 
@@ -78,7 +78,9 @@ class Peers:
         said, odd = {name: peer.about for name, peer in self._roster.peers.items()}, self.with_other_secrets()
         if said == self._said:
             return
-        self.about = {name: msgpack.decode(one, type=About) if one else About() for name, one in said.items()}
+        self.about = {
+            name: self.about[name] if one == self._said.get(name) else _decoded(one) for name, one in said.items()
+        }
         self._said, self._sdks.traces_elsewhere = said, [about.traces for about in self.about.values()]
         if self.with_other_secrets() and not odd:
             log.error("another replica has other tokens or another stop key: give them all the same ones")
@@ -109,7 +111,7 @@ class Peers:
     async def _hear(
         self, number: int, replies: dict[str, asyncio.Future[Any]], about: dict[str, About], of_sdks: bool
     ) -> Heard:
-        roster, heard = self._roster, Heard([], [])
+        roster, heard = self._roster, Heard([], {})
         awaited = [name for name in replies if not roster.is_doubted(name) or (of_sdks and about[name].sdks)]
         try:
             if awaited:
@@ -119,7 +121,7 @@ class Peers:
                 del self._awaited[name, number]
         for name, reply in replies.items():
             if not reply.done():
-                heard.silent.append(self.about.get(name, about[name]))  # its last beat may have been read since
+                heard.silent[name] = self.about.get(name, about[name])  # its last beat may have been read since
                 if name in awaited and name in roster.peers:
                     roster.peers[name].has_failed_to_answer = True
             elif isinstance(reply.result(), StoreError):
@@ -148,7 +150,7 @@ class Peers:
                 letters.setdefault(recipient, []).append(message)
             bodies = {recipient: msgpack.encode(messages) for recipient, messages in letters.items()}
             try:
-                await asyncio.get_running_loop().run_in_executor(self._threads, self._roster.membership.post, bodies)
+                await self._threads.run(self._roster.membership.post, bodies)
             except StoreError as fault:
                 # Not tried again: a resume that was reported as failed must not happen later.
                 for recipient, message in outbox:
@@ -156,10 +158,10 @@ class Peers:
                         self._settle(recipient, message.number, fault)
 
     async def _keep_taking(self) -> None:
-        membership, loop = self._roster.membership, asyncio.get_running_loop()
+        membership = self._roster.membership
         async for _ in woken(self._store, membership.name):
             with suppress(StoreError):
-                for body in await loop.run_in_executor(self._threads, membership.take_messages):
+                for body in await self._threads.run(membership.take_messages):
                     for message in msgpack.decode(body, type=list[_Message]):
                         self._take(message)
 
@@ -167,9 +169,7 @@ class Peers:
         if message.kind == _REPLY:
             self._settle(message.sender, message.number, msgspec.convert(message.body, list[Answer]))
         elif message.kind in self._handlers:
-            task = asyncio.create_task(self._reply(message))
-            self._answering.add(task)
-            task.add_done_callback(self._answering.discard)
+            in_background(self._reply(message))
 
     async def _reply(self, message: _Message) -> None:
         shape, handler = self._handlers[message.kind]
@@ -177,3 +177,8 @@ class Peers:
             self._send(
                 message.sender, message.number, _REPLY, await handler(msgspec.convert(message.body, shape)) or []
             )
+
+
+def _decoded(about: bytes) -> About:
+    """It is empty until a replica's first beat."""
+    return msgpack.decode(about, type=About) if about else About()

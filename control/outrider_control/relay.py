@@ -23,6 +23,7 @@ from outrider_core.words import ACTIVE, WAITING
 from outrider_store.database import StoreError
 from outrider_store.orders import Stop
 from outrider_store.store import Store
+from outrider_store.waiting import in_background
 
 _POLL_SECONDS, _LOOK_AGAIN_SECONDS = 0.005, 0.2
 # How long an unknown trajectory has to turn up.
@@ -32,7 +33,7 @@ _PROCESS_GONE = "the process that ran it is not connected; the stop is stored fo
 _Acks = list[asyncio.Future[Answer]]
 # How long the other replicas have to name their targets, before all the SDKs of a service are asked.
 _TARGETS_SECONDS = 0.5
-SAVE, CATCH_UP = "save", "catch up"
+_SAVE, CATCH_UP = "save", "catch up"
 
 
 class _Question(NamedTuple):
@@ -62,9 +63,9 @@ class Relay:
         self._store = store
         self._audit = audit
         self._ports = ports
-        self._concluding: set[asyncio.Task[Answer]] = set()
         peers.answer("stop", _Question, self._stop_for_another)
         peers.answer("resume", tuple[bytes, str], self._resume_here)
+        peers.answer(_SAVE, None, self._save_for_another)
 
     def stop(
         self, trace_id: bytes, who: str, reason: str, code: str, found: _Found | None = None
@@ -74,10 +75,7 @@ class Relay:
         targets = list(self._sdks.by_trace.get(trace_id, ()))
         acks = self._order(stop, targets) if targets else []
         elsewhere = self._peers.ask("stop", _Question(stop), of_sdks=True)
-        task = asyncio.create_task(self._conclude(stop, targets, acks, elsewhere, found))
-        self._concluding.add(task)
-        task.add_done_callback(self._concluding.discard)
-        return asyncio.shield(task)
+        return asyncio.shield(in_background(self._conclude(stop, targets, acks, elsewhere, found)))
 
     async def _stop_for_another(self, question: _Question) -> list[Answer]:
         stop, services, environment = question
@@ -178,16 +176,18 @@ class Relay:
             answers += await self._find_absent(stop, answers, found)
         return worst(answers), found
 
-    def _lost_with(self, silent: list[About], trace_id: bytes, at_work: set[str], given: list[Answer]) -> list[Answer]:
+    def _lost_with(
+        self, silent: dict[str, About], trace_id: bytes, at_work: set[str], given: list[Answer]
+    ) -> list[Answer]:
         """For the SDKs of replicas that did not answer, as far as they may be in the trace."""
         if not silent:
             return []
-        answering = [about.sdks for about in self._peers.about.values() if about not in silent]
+        answering = [about.sdks for name, about in self._peers.about.items() if name not in silent]
         moved = {sdk.process for sdks in (self._sdks.connected(), *answering) for sdk in sdks}
         accepted = _apps(answer for answer in given if answer.result is Result.SUCCESS)
         lost = {
             sdk.service
-            for about in silent
+            for about in silent.values()
             for sdk in about.sdks
             if sdk.process not in moved and sdk.service in (at_work if trace_id in about.traces else at_work - accepted)
         }
@@ -216,7 +216,7 @@ class Relay:
         """Stops the runs in which the agent is at work. None stands for every environment, or every tenant."""
         async with in_time():
             await self._saved_everywhere()
-            candidates = await in_thread(lambda: self._store.queries.active_with(agent))
+            candidates = await in_thread(self._store.queries.active_with, agent)
         answers = {}
         for summary, steps in candidates:
             found = _Found.of(summary, steps)
@@ -248,7 +248,7 @@ class Relay:
             acks.append(ack)
         return await asyncio.gather(*acks)
 
-    async def _why_not_resumed(self, trace_id: bytes, silent: list[About]) -> Answer | None:
+    async def _why_not_resumed(self, trace_id: bytes, silent: dict[str, About]) -> Answer | None:
         found = await self._look_up(trace_id)
         if not found or found.summary.status is not WAITING:
             return None
@@ -269,9 +269,13 @@ class Relay:
             return await in_thread(read)
 
     async def _saved_everywhere(self) -> None:
-        elsewhere = self._peers.ask(SAVE)
+        elsewhere = self._peers.ask(_SAVE)
         await self._ports.saved()
         await elsewhere
+
+    async def _save_for_another(self, _: None) -> None:
+        async with in_time():
+            await self._ports.saved()
 
 
 def _apps(answers: Iterable[Answer]) -> set[str]:

@@ -88,7 +88,7 @@ class ControlService:
             return
         sdk = Sdk(first.hello, headers.get("x-scope-orgid", ""))
         control.sdks.add(sdk)
-        sdk.send(ToSdk(stops=map(as_order, control.stops.known.values()), policy=control.policy(sdk)))
+        sdk.send(ToSdk(stops=map(as_order, control.stops.known.values()), policy=control.policies.of(sdk)))
         # Spans wait for the disk. Acknowledgements must not wait behind them.
         spans: asyncio.Queue[FromSdk | None] = asyncio.Queue(_MOST_QUEUED_SPANS)
         helpers = [
@@ -114,7 +114,7 @@ class ControlService:
             while True:
                 if message.HasField("hello") and message.hello != sdk.hello:
                     sdk.hello = message.hello
-                    sdk.send(ToSdk(policy=control.policy(sdk)))
+                    sdk.send(ToSdk(policy=control.policies.of(sdk)))
                 control.sdks.join(sdk, message.joined)
                 control.sdks.leave(sdk, message.left)
                 for ack in message.acks:
@@ -136,7 +136,7 @@ class ControlService:
             if checks := [message.check for message in messages if message.check]:
                 with suppress(TimeoutError, StoreError, DecodeError):
                     async with asyncio.timeout(_VERDICT_SECONDS):
-                        await self._control.judge([message.spans for message in messages if message.check])
+                        await self._control.verdicts.judge([message.spans for message in messages if message.check])
                 sdk.send_news()  # a verdict follows the stops that it caused
                 for check in checks:
                     sdk.send(ToSdk(verdict=check))

@@ -1,9 +1,9 @@
 """Control's way to the store, which may be slow or away while orders must still go out."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from contextlib import asynccontextmanager
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from outrider_store.database import StoreError
 from outrider_store.store import Store
@@ -11,6 +11,7 @@ from outrider_store.waiting import Threads, wait_for
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
+Spawn = Callable[[Coroutine[Any, Any, object]], None]
 
 _PATIENCE_SECONDS = 5
 _POLL_SECONDS = 10
@@ -61,7 +62,7 @@ class Backlog(Generic[Key, Value]):
             batch, self.unsaved = self.unsaved, {}
             try:
                 if batch:
-                    await in_thread(lambda: self._write(batch))
+                    await in_thread(self._write, batch)
             except StoreError as fault:
                 self.unsaved = batch | self.unsaved
                 return fault

@@ -15,6 +15,7 @@ import msgspec
 from outrider_core.assembly.assembler import Assembler
 from outrider_core.assembly.changes import Changes
 from outrider_core.assembly.run import QUIET
+from outrider_core.step import Step
 from outrider_receiver import progress
 from outrider_receiver.pausing import in_slices
 from outrider_store import mail
@@ -79,7 +80,7 @@ class Sharing:
             await self._ask(self._take_over, name, beat)
         self.is_urgent = False
         if self._store.is_shared or self._has_more_mail:
-            self._letters, traces = await self._ask(self._writer.collect_mail)
+            self._letters, traces = await self._ask(self._collect_mail)
             self._has_more_mail = len(self._letters) == mail.MOST_AT_ONCE
             self.is_urgent |= self._has_more_mail
             unknown = self._assembler.sort(traces)
@@ -88,6 +89,12 @@ class Sharing:
             self._sessions_followed_at = time.monotonic()
             if paused := self._assembler.paused_sessions():
                 self._assembler.follow_sessions(await self._ask(self._writer.sessions, paused, False))
+
+    def _collect_mail(self) -> tuple[list[int], dict[bytes, list[Step]]]:
+        """Begins no round: most turns of an idle replica find nothing, and save nothing."""
+        source = self._round if self._round and self._round.has_begun else self._store.database
+        with source.reading() as connection:
+            return mail.collect(connection, self.roster.membership.name)
 
     def _take_over(self, name: str, beat: int) -> None:
         if freed := self.roster.membership.take_over(name, beat, open_marks):
@@ -106,7 +113,8 @@ class Sharing:
         for trace_id in changes.refused:
             self._assembler.drop(trace_id)
         if self._round:
-            await self._ask(self._round.end)
+            if self._round.has_begun:
+                await self._ask(self._round.end)
             for follower in self.followers:
                 await follower(changes, self._ask)
 

@@ -1,6 +1,7 @@
 """Connections and migrations. All that differs between SQLite and PostgreSQL is here."""
 
 import os
+import select
 import socket
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,13 +13,18 @@ from typing import Any
 from weakref import WeakSet
 
 from sqlalchemy import URL, Connection, create_engine, event, make_url
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, DisconnectionError, SQLAlchemyError
 
 from outrider_store import schema
 
 CHANNEL = "outrider"
+# In a statement's result, has it commit without waiting for the disk. A crash of PostgreSQL may then lose it.
+HURRIED = "set_config('synchronous_commit', 'off', true)"
 # A replica that freezes in a transaction must not keep its locks from the others.
-_IMPATIENT = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
+_BEGIN_IMPATIENTLY = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+# With keepalives, a connection whose other end has vanished is found closed before it is next used.
+_LIBPQ_DEFAULTS = {"connect_timeout": "5", "keepalives_idle": "10", "keepalives_interval": "5", "keepalives_count": "3"}
+_MOST_CONNECTIONS = 15
 _MIGRATION_LOCK = 0x6F757472
 _LIMIT_EXCEEDED = "54000"
 # Few sizes, so that SQLite can keep each statement compiled. For PostgreSQL, each is a round trip.
@@ -59,11 +65,24 @@ class Database:
             self._engine = create_engine(address, connect_args={"timeout": 30}, pool_use_lifo=True, pool_size=2)
             event.listen(self._engine, "connect", _tune_sqlite)
         else:
-            # Prepared statements would break behind a pooler.
-            options = {"connect_timeout": 5, "prepare_threshold": None}
-            address = address.set(drivername="postgresql+psycopg")
-            self._engine = create_engine(address, pool_pre_ping=True, pool_timeout=10, connect_args=options)
-            event.listen(self._engine, "connect", lambda connection, _: self._connections.add(connection))
+            # Transactions begin by hand, as on SQLite, so that a plain read is one round trip.
+            self._engine = create_engine(
+                address.set(drivername="postgresql+psycopg", query=_LIBPQ_DEFAULTS | dict(address.query)),
+                isolation_level="AUTOCOMMIT",
+                pool_size=_MOST_CONNECTIONS,
+                max_overflow=0,
+                pool_timeout=10,
+                pool_use_lifo=True,
+                connect_args={"prepare_threshold": None},  # prepared statements would break behind a pooler
+            )
+            event.listen(self._engine, "connect", self._note_connection)
+            event.listen(self._engine, "checkout", _refuse_if_closed)
+            event.listen(self._engine, "before_cursor_execute", _begin_for_a_stream)
+
+    def _note_connection(self, connection: Any, _: object) -> None:
+        self._connections.add(connection)
+        # A pooler may pass on notifications that another client asked for, and the driver would keep them all.
+        connection.add_notify_handler(lambda _: None)
 
     @property
     def conninfo(self) -> str:
@@ -71,7 +90,7 @@ class Database:
         from psycopg.conninfo import make_conninfo
 
         _, options = self._engine.dialect.create_connect_args(self._engine.url)
-        return make_conninfo("connect_timeout=5", **{key: one for key, one in options.items() if key != "context"})
+        return make_conninfo(**{key: one for key, one in options.items() if key != "context"})
 
     def open(self) -> bool:
         """Migrates. False if the database is away, full or damaged: then the first use that finds it well does."""
@@ -98,13 +117,19 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        """Each statement is a transaction of its own."""
         if self._needs_migrating:
             self.migrate()
         # SQLite would go on saving to a file that has no name, and all of that would end with the process.
         if self._file and _inode(self._file[0]) != self._file[1]:
             raise Damaged(self.name, "the file was deleted or replaced while in use")
         with self._own_errors(), self._engine.connect() as connection:
-            yield connection
+            driver = connection.connection.driver_connection
+            try:
+                yield connection
+            finally:
+                if getattr(driver, "broken", False):  # in `with_rows`, where SQLAlchemy does not see it
+                    connection.invalidate()
 
     @contextmanager
     def savepoint(self, connection: Connection) -> Iterator[None]:
@@ -132,24 +157,16 @@ class Database:
         return too_large or isinstance(error, (driver.DataError, driver.IntegrityError))
 
     @contextmanager
-    def writing(self, durable: bool = True) -> Iterator[Connection]:
-        """What is not `durable` may be lost in a crash of PostgreSQL, and does not wait for its disk."""
+    def writing(self) -> Iterator[Connection]:
         with self.reading() as connection, connection.begin():
-            hurried = "" if durable else "; SET LOCAL synchronous_commit = off"
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _IMPATIENT + hurried)
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_IMPATIENTLY)
             yield connection
-
-    @contextmanager
-    def single_statement(self) -> Iterator[Connection]:
-        """Each is a transaction of its own."""
-        with self.reading() as connection:
-            yield connection.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """For reads that must agree with each other."""
         with self.reading() as connection:
-            connection.exec_driver_sql("BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     def migrate(self) -> None:
@@ -157,7 +174,7 @@ class Database:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+                connection.exec_driver_sql(f"BEGIN; SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             try:
                 schema.bring_up_to_date(connection)
             except schema.FromNewerVersion as error:
@@ -177,6 +194,10 @@ class Round:
         self._database = database
         self._stack = ExitStack()
         self._connection: Connection | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._connection is not None
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -202,6 +223,20 @@ def notify(connection: Connection, topic: str) -> None:
     """Wakes the topic's watchers in every replica, once the transaction is committed."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"SELECT pg_notify('{CHANNEL}', %s)", (topic,))
+
+
+def _refuse_if_closed(connection: Any, *_: object) -> None:
+    """In place of a ping, which is a round trip: a server says nothing to an idle client but its goodbye."""
+    line = select.poll()
+    line.register(connection, select.POLLIN)
+    if line.poll(0):
+        raise DisconnectionError
+
+
+def _begin_for_a_stream(_: Connection, cursor: Any, *__: object) -> None:
+    """A named cursor, which is how rows are streamed, lives only in a transaction."""
+    if hasattr(cursor, "name") and cursor.connection.info.transaction_status.name == "IDLE":
+        cursor.connection.execute("BEGIN")
 
 
 def _inode(path: str) -> int:

@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Mapping
 
 import zstandard
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from outrider_core.step import Step, pack_steps, unpack_steps
 from outrider_store.database import notify, with_keys, with_rows
-from outrider_store.tables import mail, trajectories
+from outrider_store.tables import mail
 
 MAIL = "mail"
 MOST_AT_ONCE = 2_000
+_COLLECT = f"""
+    SELECT number, trace_id, steps FROM mail
+    WHERE COALESCE((SELECT owner FROM trajectories WHERE id = trace_id), sender) IN ({{rows}})
+    ORDER BY number LIMIT {MOST_AT_ONCE}"""
 
 
 def send(connection: Connection, sender: str, steps_by_trace: Mapping[bytes, list[Step]]) -> None:
@@ -23,9 +27,7 @@ def send(connection: Connection, sender: str, steps_by_trace: Mapping[bytes, lis
 
 def collect(connection: Connection, name: str) -> tuple[list[int], dict[bytes, list[Step]]]:
     """The numbers of the oldest letters for that writer, and their steps. They stay until `discard`."""
-    owner = select(trajectories.c.owner).where(trajectories.c.id == mail.c.trace_id).scalar_subquery()
-    query = select(mail.c.number, mail.c.trace_id, mail.c.steps).where(func.coalesce(owner, mail.c.sender) == name)
-    rows = connection.execute(query.order_by(mail.c.number).limit(MOST_AT_ONCE)).all()
+    rows = with_keys(connection, _COLLECT, [name])
     traces: dict[bytes, list[Step]] = {}
     for _, trace_id, packed in rows:
         traces.setdefault(trace_id, []).extend(_unpack(packed))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, select, update
 
 from outrider_store import mail, tables
-from outrider_store.database import CHANNEL, Database, notify, with_keys, with_rows
+from outrider_store.database import CHANNEL, HURRIED, Database, notify, with_keys, with_rows
 from outrider_store.tables import checkpoints, messages, replicas, writers
 
 ROSTER = "roster"
@@ -20,18 +20,21 @@ _JOIN = """
 _APPEAR = """
     INSERT INTO replicas (name, beat, is_watched, about) VALUES {rows}
     ON CONFLICT (name) DO UPDATE SET beat = excluded.beat, about = excluded.about"""
-_BEAT = """
-    UPDATE replicas SET beat = ?, is_watched = ?, about = ? WHERE name IN ({rows})
-    RETURNING EXISTS (SELECT 1 FROM messages WHERE recipient = replicas.name), (SELECT sum(number) FROM figures)"""
+_BEAT = f"""
+    WITH own AS (
+        UPDATE replicas SET beat = ?, is_watched = ?, about = ? WHERE name IN ({{rows}})
+        RETURNING name, {HURRIED}, CASE WHEN ? THEN pg_notify('{CHANNEL}', '{ROSTER}') END)
+    SELECT replicas.name, beat, is_watched, about,
+        EXISTS (SELECT 1 FROM messages WHERE recipient = own.name), (SELECT sum(number) FROM figures)
+    FROM own, replicas"""
 _OTHERS = "SELECT name, beat, is_watched, about FROM replicas WHERE name NOT IN ({rows})"
 # A stop waits for these two, so each is one round trip and does not wait for the disk.
-_HURRIED = "set_config('synchronous_commit', 'off', true)"
 _POST = f"""
     WITH posted AS (INSERT INTO messages (recipient, body) VALUES {{rows}} RETURNING recipient)
-    SELECT pg_notify('{CHANNEL}', recipient), {_HURRIED} FROM posted"""
+    SELECT pg_notify('{CHANNEL}', recipient), {HURRIED} FROM posted"""
 _TAKE = f"""
     WITH taken AS (DELETE FROM messages WHERE recipient IN ({{rows}}) RETURNING number, body)
-    SELECT body, {_HURRIED} FROM taken ORDER BY number"""
+    SELECT body, {HURRIED} FROM taken ORDER BY number"""
 _FREE = """
     UPDATE trajectories SET owner = NULL, version = version + 1, marks = handed.column2
     FROM (VALUES {rows}) AS handed WHERE id = handed.column1 AND owner = handed.column3 RETURNING id"""
@@ -70,12 +73,12 @@ class Membership:
             raise Superseded
 
     def beat(self, is_watched: bool, about: bytes, is_news: bool) -> Seen:
-        with self._database.writing(durable=False) as connection:
-            if not (own := with_keys(connection, _BEAT, [self.name], (time.time_ns(), is_watched, about))):
-                raise Superseded
-            if is_news:
-                notify(connection, ROSTER)
-            return Seen(self._others(connection), *own[0])
+        """For PostgreSQL only."""
+        with self._database.reading() as connection:
+            rows = with_keys(connection, _BEAT, [self.name], (time.time_ns(), is_watched, about, is_news))
+        if not rows:
+            raise Superseded
+        return Seen([row[:4] for row in rows if row[0] != self.name], *rows[0][4:])
 
     def leave(self) -> None:
         with self._database.writing() as connection:
@@ -83,12 +86,9 @@ class Membership:
             notify(connection, ROSTER)
 
     def others(self) -> Sequence[Any]:
-        with self._database.reading() as connection:
-            return self._others(connection)
-
-    def _others(self, connection: Connection) -> Sequence[Any]:
         """Rows of name, beat, whether it is watched, and what it says about itself."""
-        return with_keys(connection, _OTHERS, [self.name])
+        with self._database.reading() as connection:
+            return with_keys(connection, _OTHERS, [self.name])
 
     def take_over(self, name: str, beat: int, open_marks: Callable[[Iterable[bytes]], Mapping[bytes, bytes]]) -> int:
         """Frees a writer's open trajectories, unless its heart has beaten since. Returns how many.
@@ -114,9 +114,9 @@ class Membership:
 
     def post(self, bodies: Mapping[str, bytes]) -> None:
         """By recipient."""
-        with self._database.single_statement() as connection:
+        with self._database.reading() as connection:
             with_rows(connection, _POST, list(bodies.items()))
 
     def take_messages(self) -> list[bytes]:
-        with self._database.single_statement() as connection:
+        with self._database.reading() as connection:
             return [row[0] for row in with_keys(connection, _TAKE, [self.name])]

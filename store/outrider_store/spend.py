@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Connection, func, insert, select, update
 
-from outrider_store.database import Database, with_rows
+from outrider_store.database import HURRIED, Database, with_keys, with_rows
 from outrider_store.tables import daily_spend, recent_spend, spend_news, writers
 
 SLOT_SECONDS = 10
@@ -23,15 +23,23 @@ _ADD_DAILY = f"""
 _ADD_RECENT = """
     INSERT INTO recent_spend (slot, environment, tenant, agent_id, usd) VALUES {rows}
     ON CONFLICT (slot, environment, tenant, agent_id) DO UPDATE SET usd = recent_spend.usd + excluded.usd"""
+_NEWS = """
+    SELECT name, spend_number, pending_spend, ARRAY(
+        SELECT settled FROM spend_news
+        WHERE writer = name AND number BETWEEN COALESCE(known.column2, 0) + 1 AND spend_number)
+    FROM writers LEFT JOIN (VALUES {rows}) AS known ON known.column1 = name"""
+_TELL_PENDING = f"""
+    UPDATE writers SET pending_spend = ? WHERE spend_number = ? AND session IS NOT NULL AND name IN ({{rows}})
+    RETURNING {HURRIED}"""
 
 
 # Dollars, by account and slot.
 Amounts = list[tuple[tuple[str, str, str], int, float]]
-_decode = msgspec.msgpack.Decoder(Amounts).decode
+_encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Amounts).decode
 
 
 class News(NamedTuple):
-    """What another replica has booked."""
+    """What one replica has booked."""
 
     number: int
     settled: Amounts  # since the number that was asked for
@@ -58,25 +66,15 @@ def add_spend(connection: Connection, daily: list[tuple[Any, ...]], recent: list
 
 def publish_spend(connection: Connection, writer: str, settled: Amounts, pending: Amounts, now: float) -> None:
     own = update(writers).where(writers.c.name == writer).returning(writers.c.spend_number)
-    encode = msgspec.msgpack.encode
-    number = connection.scalar(own.values(spend_number=writers.c.spend_number + 1, pending_spend=encode(pending)))
+    number = connection.scalar(own.values(spend_number=writers.c.spend_number + 1, pending_spend=_encode(pending)))
     if settled:
         connection.execute(
-            insert(spend_news).values(writer=writer, number=number, saved_at=now, settled=encode(settled))
+            insert(spend_news).values(writer=writer, number=number, saved_at=now, settled=_encode(settled))
         )
 
 
-def _news(connection: Connection, reader: str, after: Mapping[str, int] | None) -> dict[str, News]:
-    found = {}
-    others = select(writers.c.name, writers.c.spend_number, writers.c.pending_spend).where(writers.c.name != reader)
-    for name, number, pending in connection.execute(others).all():
-        settled: Amounts = []
-        if after is not None and number > (known := after.get(name, 0)):
-            wanted = spend_news.c.writer == name, spend_news.c.number.between(known + 1, number)
-            for packed in connection.scalars(select(spend_news.c.settled).where(*wanted)):
-                settled += _decode(packed)
-        found[name] = News(number, settled, _decode(pending) if pending else [])
-    return found
+def _news(name: str, number: int, pending: bytes, settled: Sequence[bytes] = ()) -> tuple[str, News]:
+    return name, News(number, [one for packed in settled for one in _decode(packed)], _decode(pending or _encode([])))
 
 
 def _report(
@@ -102,16 +100,24 @@ class Spend:
             return _report(connection, by, first_day, last_day, only)
 
     def opening_balance(
-        self, reader: str, first_slot: int, first_day: int, today: int
+        self, first_slot: int, first_day: int, today: int
     ) -> tuple[Sequence[Any], list[dict[str, Any]], dict[str, News]]:
-        """The recent and the daily spend, and where the other replicas' news stood at that moment."""
+        """The recent and the daily spend, and where each replica's news stood at that moment."""
+        latest = select(writers.c.name, writers.c.spend_number, writers.c.pending_spend)
         with self._database.snapshot() as connection:
             return (
                 connection.execute(select(recent_spend).where(recent_spend.c.slot >= first_slot)).all(),
                 _report(connection, DIMENSIONS[:4], first_day, today, {}),
-                _news(connection, reader, None),
+                dict(_news(*row) for row in connection.execute(latest)),
             )
 
-    def news(self, reader: str, after: Mapping[str, int]) -> dict[str, News]:
+    def news(self, after: Mapping[str, int]) -> dict[str, News]:
+        """Of every replica, since these numbers. For PostgreSQL only, like the next."""
         with self._database.reading() as connection:
-            return _news(connection, reader, after)
+            return dict(_news(*row) for row in with_rows(connection, _NEWS, list(after.items())))
+
+    def exchange(self, writer: str, pending: Amounts, after: Mapping[str, int]) -> dict[str, News]:
+        """Publishes pending charges between two saves, unless a later save has done so, and then reads the news."""
+        with self._database.reading() as connection:
+            with_keys(connection, _TELL_PENDING, [writer], (_encode(pending), after[writer]))
+        return self.news(after)

@@ -1,7 +1,7 @@
-"""How the event loop waits for blocking work, and for wake-ups that may not come."""
+"""How the event loop waits for blocking work and for wake-ups that may not come, or does not wait."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 # Runs a query, and waits for the store as long as that takes.
 Ask = Callable[..., Awaitable[Any]]
+_background: set[asyncio.Task[Any]] = set()
 
 
 class Threads:
@@ -19,6 +20,13 @@ class Threads:
 
     def run(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """The loop alone would not keep a task that nobody waits for."""
+    _background.add(task := asyncio.create_task(work))
+    task.add_done_callback(_background.discard)
+    return task
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from types import SimpleNamespace
 from unittest.mock import Mock, create_autospec
 
-from outrider_control import alerts, budgets, holds
+from outrider_control import alerts, budgets, holds, reports, windows
 from outrider_control.audit import Audit
 from outrider_control.relay import Relay
 from outrider_core.settings import Budget
@@ -18,7 +18,7 @@ class Clocked:
     def __init__(self, rig, monkeypatch):
         self.rig, self.stopped, self.ports = rig, {}, Mock()
         clock = SimpleNamespace(time=lambda: START + rig.now, monotonic=lambda: rig.now)
-        for module in (alerts, budgets, holds):
+        for module in (alerts, budgets, holds, reports, windows):
             monkeypatch.setattr(module, "time", clock)
         self.relay, audit = create_autospec(Relay, instance=True), create_autospec(Audit, instance=True)
         self.relay.has_stopped = self.stopped.__contains__

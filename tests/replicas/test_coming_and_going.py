@@ -1,6 +1,9 @@
 """Replicas that leave, crash or freeze, and a PostgreSQL that is away."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
+from msgspec import msgpack
 from pytest import approx
 
 from bench.load import Load
@@ -56,6 +59,22 @@ def test_the_others_close_what_a_crashed_replica_had_open(new_cluster, launch, m
     a.when(journaled[0].trace_id, "completed")
     eventually(lambda: counted(cluster) == [4, 4, 0])
     assert ledger(a)[0] == 4
+
+
+def test_a_stop_is_unconfirmed_though_the_last_heartbeat_is_read_during_it(new_cluster, launch, model):
+    cluster = new_cluster().add(2).met()
+    staying, crashing = cluster
+    call = Hanging.start(launch(crashing), model).listed(staying)
+    eventually(lambda: staying.get("/api/sdks").json()["sdks"])
+    [(name, about)] = cluster.sql("SELECT name, about FROM replicas WHERE position('shop' IN about) > 0")
+    crashing.kill()
+    beat, about = "UPDATE replicas SET beat = beat + 1, about = %s WHERE name = %s RETURNING 1", msgpack.decode(about)
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(stop, staying, call.id)
+        while not wait([answer], 0.1).done:
+            about["sdks"][0]["open_trajectories"] += 1
+            cluster.sql(beat, msgpack.encode(about), name)
+    assert answer.result() == ("unconfirmed", ["shop"])
 
 
 def test_a_replica_that_was_taken_for_dead_counts_nothing_twice(new_cluster):

@@ -16,8 +16,10 @@ from tests.control import spending
 from tests.control.operating import Hanging, audited, connected, frozen, gate, order, resume, stop
 from tests.control.spending import PRICES, dollar, just_now, patient_init, spend, spent
 from tests.control.test_resume import ask
+from tests.control.test_stop import linger
 from tests.replicas.cluster import ledger, stored
 from tests.sdk.model_server import new_tag
+from tests.sdk.stopping import stop_of
 from tests.sdk.waiting import PATIENCE_SECONDS
 from tests.support import corpus
 from tests.support.programs import eventually
@@ -162,6 +164,23 @@ def test_a_stop_through_one_replica_ends_an_agent_at_another(cluster, launch, mo
     assert (stop(a, call.id)[0], stop(b, os.urandom(16))[0]) == ("no_target", "no_target")
     assert (b.show(call.id)["stop"]["result"], audited(b, call.id.hex())[0]) == ("success", ("stop", "success (shop)"))
     eventually(lambda: cluster.metrics.by("agent_invocations_total", "outcome", agent_id=name) == {"stopped": 1})
+
+
+def test_a_run_that_outlives_its_stop_is_counted_by_one_replica(cluster, launch, tmp_path):
+    a, b, c = cluster
+    job, trace_id = linger(launch(a, **exporting_to(b)), marker := tmp_path / "marker")
+    c.when(trace_id, "running")
+    assert stop(c, trace_id) == ("success", ["shop"])
+
+    def outlived():
+        return sorted(one.metrics.total("agent_stops_outlived", agent_id="lingerer") for one in cluster)
+
+    eventually(lambda: any(outlived()), 60, 1)
+    assert outlived() == [0, 0, 1]
+    marker.unlink()
+    stop_of(job)
+    c.when(trace_id, "stopped")
+    eventually(lambda: outlived() == [0, 0, 0])
 
 
 def test_the_worst_result_of_all_replicas_is_shown(cluster, launch, model):

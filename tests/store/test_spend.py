@@ -27,7 +27,7 @@ def test_writes_add_up(rig):
         {"agent_id": "a", **dict(zip(AMOUNTS, (4, 1, 4, 0, 12 * 10**9, 20), strict=True))}
     ]
     assert [one["day"] for one in spend.report(["day"], 0, 99, environment="", tenant=None)] == [11]
-    assert [list(map(tuple, spend.opening_balance("one", slot, 0, 0)[0])) for slot in (7, 8)] == [
+    assert [list(map(tuple, spend.opening_balance(slot, 0, 0)[0])) for slot in (7, 8)] == [
         [(7, "prod", "", "a", 1.0)],
         [],
     ]

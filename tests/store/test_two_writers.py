@@ -31,7 +31,8 @@ def share(rig, name):
         return partial(mail.discard, numbers=taken.letters) if taken.letters or changes.mail else None
 
     def save_with_mail():
-        taken.letters, traces = rig.writer.collect_mail()
+        with rig.store.database.reading() as connection:
+            taken.letters, traces = mail.collect(connection, name)
         finish(rig.assembler.fold(rig.writer.load(rig.assembler.sort(traces)), rig.now))
         save()
         for trace_id in taken.changes.refused:
@@ -142,8 +143,8 @@ def test_an_heir_counts_only_what_was_left_and_ends_what_has_no_end(pair):
     assert counted([one.wait(700), two]) == [4, 3, 3]
 
 
-def test_a_writer_whose_heart_has_beaten_is_not_taken_over(pair):
-    one, two = pair
+def test_a_writer_whose_heart_has_beaten_is_not_taken_over(new_rig, postgres_url):
+    one, two = (share(new_rig(url=postgres_url, writer=name), name) for name in ("one", "two"))
     one.send(request(*run())).save()
     [seen] = two.membership.others()
     one.membership.beat(False, b"", False)
