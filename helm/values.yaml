@@ -47,7 +47,7 @@ persistence:
 resources:
   requests: {cpu: 250m, memory: 512Mi}
   limits: {memory: 2Gi}
-# A replica that leaves passes on its whole journal, and exits as soon as it has.
+# A replica that leaves passes on its whole journal, and exits once Prometheus has its last counts.
 terminationGracePeriodSeconds: 300
 podSecurityContext:
   runAsNonRoot: true

@@ -5,7 +5,7 @@ metadata: {{- include "outrider.metadata" (list . "" "monitoring") | nindent 2 }
     {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
   selector:
-    matchLabels: {{- include "outrider.selector" (list . "replicas") | nindent 6 }}
+    matchLabels: {{- include "outrider.selector" (list . "metrics") | nindent 6 }}
   endpoints:
     - port: web
       scheme: {{ include "outrider.scheme" . }}

@@ -72,7 +72,9 @@ def test_pods_are_confined_and_each_service_reaches_the_ports_of_one_kind(values
         assert {(port["targetPort"], port["port"]) for port in service["spec"]["ports"]} <= ports
         reached[service["metadata"]["name"]] = container["name"]
     in_front = "collector" if "replicas" in values else "outrider"
-    assert reached == {"outrider": "outrider", "outrider-replicas": "outrider", "outrider-otlp": in_front}
+    assert reached == dict.fromkeys(["outrider", "outrider-replicas", "outrider-metrics"], "outrider") | {
+        "outrider-otlp": in_front
+    }
 
 
 @pytest.mark.parametrize(
@@ -104,10 +106,11 @@ def test_only_a_setting_that_is_not_reloaded_restarts_the_pods():
     assert pod({}) == pod({"budgets": [{"usd_per_day": 5}]}) != pod({"forward": "grpc://tempo:4317"})
 
 
-def test_the_service_monitor_finds_each_replica_once():
+def test_the_service_monitor_finds_each_replica_once_also_while_it_leaves():
     objects = render(SEVERAL | MONITORED)
     monitor = objects["ServiceMonitor", "outrider"]
     [service] = selected(monitor["spec"]["selector"]["matchLabels"], of_kind(objects, "Service"))
+    assert service["spec"]["publishNotReadyAddresses"]
     [endpoint] = monitor["spec"]["endpoints"]
     assert endpoint["port"] in [port["name"] for port in service["spec"]["ports"]]
     assert monitor["metadata"]["labels"]["release"] == "monitoring"
