@@ -3,10 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Callable, Container, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from msgspec import DecodeError
 
@@ -21,6 +20,7 @@ from outrider_core.dialects.reader import Reader
 from outrider_core.settings import CoreSettings
 from outrider_core.words import DAY, Grade
 from outrider_receiver import progress
+from outrider_receiver.asking import Asker
 from outrider_receiver.faults import Faults
 from outrider_receiver.journal import Journal, patiently
 from outrider_receiver.metrics.counters import Counters
@@ -32,20 +32,18 @@ from outrider_receiver.records import ASSEMBLED, LOG_KINDS, Entry, Kind, Record
 from outrider_receiver.sampling.sampler import Sampler
 from outrider_receiver.sharing import Sharing
 from outrider_receiver.stray_log import StrayLog
-from outrider_store.database import Damaged, DiskFails, StoreError
+from outrider_store.database import Damaged, DiskFails
 from outrider_store.store import TRAJECTORIES, Store
 from outrider_store.waiting import wait_for
-from outrider_store.writer import Checkpoint, Joined, Writer
+from outrider_store.writer import Joined, Writer
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _CURSOR = "assembly"
 _SAVE_EVERY, _SAVE_EVERY_WATCHED = 1.0, 0.1
 # Unsaved spans are held in memory, so past these a save comes early.
 _SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 20_000, 6 * 2**20, 2_500
 _READ_SPANS, _READ_BYTES = 3_000, 2**20
-_BYTES_OF_A_CHANGE = 500
 # When assembly is this far behind, senders wait a little for their answer.
 _BEHIND_BYTES, _LONGEST_PACING = 2 * 2**20, 0.5
 _GATHER_SECONDS, _GATHER_SHARED_SECONDS = 0.02, 0.1
@@ -81,14 +79,10 @@ class Pipeline:
         self._journal = journal
         self._store = store
         self._counters = counters
-        self._health = health
         self._sends_summaries = sends_summaries
         self._writer = Writer(store.database, journal.files.name)
         self._on_fault = self.assembler.on_fault = self._writer.on_fault = Faults(health).note
-
-        # Always the same one: each thread that has once held a large save keeps that memory.
-        self._store_thread = ThreadPoolExecutor(1, "store")
-
+        self._ask = Asker(health)
         self.sharing = Sharing(store, journal.files.name, self._writer, self.assembler, self._ask)
         self._stray_log = StrayLog(journal.files.directory.with_name("strays"), self.assembler.strays)
         self._restore([], progress.replay([], journal.start))
@@ -102,7 +96,7 @@ class Pipeline:
         self._advanced = asyncio.Event()
         self._hurry = asyncio.Event()
         self._wanted = self._save_wanted = self._turns_begun = self._turns_done = self._turn_wanted = 0
-        self._stopping = self._store_fails = self._has_restored = False
+        self._stopping = self._has_restored = False
         self._unsaved_spans = 0
         self._unsaved_since: float | None = None
         self._unread_since: float | None = None
@@ -124,8 +118,7 @@ class Pipeline:
 
     def _restore(self, checkpoints: list[tuple[int, bytes]], restored: progress.Progress) -> None:
         journal, self._restored = self._journal, restored
-        self._checkpoint = checkpoints[-1][0] if checkpoints else 0
-        self._changes_since_whole = len(self._restored.marks) + len(self._restored.counters) + len(checkpoints)
+        self._checkpoints = progress.Checkpoints(checkpoints, restored)
         self._position = self._saved_position = journal.resume(_CURSOR, self._restored.position)
         self._clock = progress.Clock(self._restored.clock)
         self._counters.restore(self._restored.counters)
@@ -139,7 +132,7 @@ class Pipeline:
 
     @property
     def store_fails(self) -> bool:
-        return self._store_fails
+        return self._ask.store_fails
 
     @property
     def position(self) -> int:
@@ -192,7 +185,7 @@ class Pipeline:
 
     async def pace(self) -> None:
         """Slows senders to the speed of assembly, so that metrics and budgets stay current under overload."""
-        if self._journal.end - self._position > _BEHIND_BYTES and not self._store_fails:
+        if self._journal.end - self._position > _BEHIND_BYTES and not self._ask.store_fails:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LONGEST_PACING):
                     await self._until(lambda: self._journal.end - self._position <= _BEHIND_BYTES)
@@ -300,7 +293,7 @@ class Pipeline:
         elif self._sends_summaries:
             with self._at_worst_losing("one save's summary spans"):
                 await self._send_summaries(changes, now)
-        checkpoint = self._next_checkpoint(changes)
+        checkpoint = self._checkpoints.next(self._position, self._clock.now, changes.marks, assembler, self._counters)
         await self._ask(self._writer.save, changes, checkpoint, now, joined)
         self._counters.publish()
         await self._end_turn(changes)
@@ -331,38 +324,6 @@ class Pipeline:
         for at in range(0, len(changes.endings), 256):
             for tenant, (request, spans) in summary_requests(changes.endings[at : at + 256]).items():
                 await patiently(partial(self._journal.append, Record(Kind.OUTBOUND, tenant, request, spans, now)))
-
-    def _next_checkpoint(self, changes: Changes) -> Checkpoint:
-        runs, sealed = self.assembler.runs, self.assembler.sealed
-        # Writing all of it costs less than the changes that it replaces did.
-        whole = self._changes_since_whole > 6 * (len(runs) + len(sealed) + self._counters.size) + 100
-        marks, counters = changes.marks, self._counters.unsaved(whole)
-        if whole:
-            marks = {trace_id: one.packed_marks for trace_id, one in sealed.items()}
-            marks |= {run.id: run.marks for run in runs.values()}
-        state = progress.encode(self._position, self._clock.now, marks, counters)
-        # One long run's marks can outweigh thousands of others, and each save repeats them.
-        weight = max(len(marks) + len(counters), len(state) // _BYTES_OF_A_CHANGE) + 1
-        self._changes_since_whole = 0 if whole else self._changes_since_whole + weight
-        self._checkpoint += 1
-        return Checkpoint(self._checkpoint, state, whole)
-
-    async def _ask(self, query: Callable[..., T], *arguments: object) -> T:
-        """Waits for the store as long as it takes. The journal and forwarding go on meanwhile."""
-        while True:
-            try:
-                answer = await asyncio.get_running_loop().run_in_executor(self._store_thread, query, *arguments)
-            except StoreError as error:
-                self._health.add(catalogue.STORE_FAILURES, 1)
-                if not self._store_fails:
-                    log.error("the store fails, and will be tried again: %s", error)
-                self._store_fails = True
-                await asyncio.sleep(1)
-                continue
-            if self._store_fails:
-                log.info("the store works again")
-                self._store_fails = False
-            return answer
 
     def _readings(self) -> Iterator[Reading]:
         since = self._unsaved_since or self._unread_since

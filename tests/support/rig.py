@@ -15,7 +15,7 @@ from outrider_receiver.metrics.tally import tally
 from outrider_store.queries import Filter
 from outrider_store.settings import StoreSettings
 from outrider_store.store import Store
-from outrider_store.writer import Checkpoint, Writer
+from outrider_store.writer import Writer
 from tests.support.samples import Samples
 
 START = 1_780_272_000
@@ -40,7 +40,7 @@ class Rig:
         """Forgets all that was not saved."""
         saved = self.writer.checkpoints()
         state = progress.replay((state for _, state in saved), 0)
-        self.checkpoint, self.now = saved[-1][0] if saved else 0, state.clock
+        self.checkpoints, self.now = progress.Checkpoints(saved, state), state.clock
         self.counters = Counters(Health())
         self.counters.restore(state.counters)
         self.assembler = Assembler(self.settings, Baselines(self.writer.samples(self.day)), self.vouched)
@@ -65,9 +65,8 @@ class Rig:
         finish(tally(changes, self.counters, START + self.now))
         joined = [write for consumer in self.consumers if (write := consumer.consume(changes))]
         if changes.marks or joined or self.counters.has_unsaved:
-            self.checkpoint += 1
-            state = progress.encode(0, self.now, changes.marks, self.counters.unsaved(False))
-            self.writer.save(changes, Checkpoint(self.checkpoint, state, False), START + self.now, joined)
+            checkpoint = self.checkpoints.next(0, self.now, changes.marks, self.assembler, self.counters)
+            self.writer.save(changes, checkpoint, START + self.now, joined)
             self.counters.publish()
             self.endings += changes.endings
         return self

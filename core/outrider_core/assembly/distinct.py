@@ -131,11 +131,12 @@ class Distinct(msgspec.Struct, gc=False, eq=False):
 
     def _merge(self, outer: Step, inner: Step) -> None:
         combined = sameness.combine(outer, inner)
+        combined.span = b""  # a save takes the span only out of the step that came
         kept, echo = (outer, inner) if combined.id == outer.id else (inner, outer)
         standing = self.standing[combined.kind]
         self._sources[combined.id] = self.sources_of(outer) | self.sources_of(inner)
         self.steps[combined.id] = standing[combined.id] = combined
-        self.steps[echo.id] = replace(echo, kind=ECHO)
+        self.steps[echo.id] = replace(echo, kind=ECHO, span=b"")
         del standing[echo.id]
         self.stands_for[echo.id] = combined.id
         self._merges.append((kept, echo, combined))

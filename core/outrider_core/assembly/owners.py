@@ -41,6 +41,10 @@ class Owners:
         above = self._steps.get(found)
         return None if above is None else step.agent or above.agent
 
+    def missing_above(self, step: Step) -> bytes:
+        """The span that is awaited for a step whose owner is not known."""
+        return self._named.nearest(step.parent)
+
     def best(self, step: Step) -> str:
         """The owner, or the likeliest one so far."""
         if owner := self.known(step) or step.agent:

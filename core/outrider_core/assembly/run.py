@@ -24,6 +24,9 @@ SHORT = 200
 # Each count walks all that waits, so after walking many it rests. That leaves totals within 10 s of their span.
 _MANY_WAITING, _REST = 2_000, 2
 
+# Calls that were counted before their agent was known, with the agent and the user that they were booked to.
+Guesses = dict[bytes, tuple[str, str]]
+
 
 class Marks(msgspec.Struct, array_like=True, gc=False):
     """What cannot be worked out again from a trajectory's spans. Saved with the counters that it accounts for."""
@@ -38,8 +41,7 @@ class Marks(msgspec.Struct, array_like=True, gc=False):
     session_tokens: int = 0  # already added to its session
     absorbed: bool = False
     resumed: bool = False
-    # Calls that were counted before their agent was known, with the agent and the user that they were booked to.
-    guessed: dict[bytes, tuple[str, str]] | None = None
+    guessed: Guesses | None = None  # only ever added to, or replaced whole
 
     @classmethod
     def of_stored(cls, summary: Summary, now: float) -> "Marks":
@@ -58,6 +60,7 @@ class Marks(msgspec.Struct, array_like=True, gc=False):
 
 class Run:
     __slots__ = (
+        "_awaited",
         "_owners",
         "_packed",
         "_rested",
@@ -83,6 +86,7 @@ class Run:
         self._owners: Owners | None = None
         self._packed = b""
         self._rested = -inf
+        self._awaited: set[bytes] | None = None  # the missing spans above its guessed calls, once they are known
 
     @property
     def trajectory(self) -> Trajectory:
@@ -107,7 +111,7 @@ class Run:
 
     def rewind(self, marks: Marks, due: float) -> None:
         """Undoes a `settle`."""
-        self.marks, self.due, self._owners = marks, due, None
+        self.marks, self.due, self._owners, self._awaited = marks, due, None, None
 
     def owners(self, settings: CoreSettings) -> Owners:
         if self._owners is None:
@@ -188,6 +192,8 @@ class Run:
                 if kind is MODEL:
                     marks.guessed = marks.guessed or {}
                     marks.guessed[step.id] = owner, trajectory.user
+                    if self._awaited is not None:
+                        self._awaited.add(owners.missing_above(step))
             if kind is MODEL:
                 settled.add_call(ticket, (origin.environment, origin.tenant, owner, step.model or NO_MODEL), step)
             else:
@@ -200,14 +206,22 @@ class Run:
             return max(due, self._rested)
         return due
 
-    def _correct_guesses(self, guessed: dict[bytes, tuple[str, str]], owners: Owners) -> list[Move]:
-        trajectory, moved = self.trajectory, []
-        for span_id, (agent, user) in list(guessed.items()):
-            call = trajectory.distinct.resolve(span_id) if span_id in trajectory.steps else None
-            if call and (owner := owners.known(call)):
-                del guessed[span_id]
-                if (owner, trajectory.user) != (agent, user):
-                    moved.append(Move(Call.of(call, agent), user, Call.of(call, owner), trajectory.user))
+    def _correct_guesses(self, guessed: Guesses, owners: Owners) -> list[Move]:
+        trajectory, moved, still = self.trajectory, [], {}
+        if len(guessed) > SHORT and self._awaited is not None and trajectory.steps.keys().isdisjoint(self._awaited):
+            return []
+        self._awaited = set()
+        for span_id, (agent, user) in guessed.items():
+            if span_id not in trajectory.steps:
+                continue  # retention has taken it
+            call = trajectory.distinct.resolve(span_id)
+            if (owner := owners.known(call)) is None:
+                still[span_id] = agent, user
+                self._awaited.add(owners.missing_above(call))
+            elif (owner, trajectory.user) != (agent, user):
+                moved.append(Move(Call.of(call, agent), user, Call.of(call, owner), trajectory.user))
+        if len(still) < len(guessed):
+            self.marks.guessed = still
         return moved
 
     def _is_lone_call(self) -> bool:
