@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class Journal:
         self.followers: list[Callable[[list[Entry]], None]] = []
         # For each reader by name, the position from which it would start again after a crash.
         self.cursors: dict[str, int] = {}
-        self._waiting: list[tuple[Record, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[Sequence[Record], asyncio.Future[None]]] = []
         self._work = asyncio.Event()
         # By position, so that readers who keep up need neither the disk nor a thread.
         self._recent: OrderedDict[int, tuple[Entry, bytes]] = OrderedDict()
@@ -50,11 +50,11 @@ class Journal:
     def size(self) -> int:
         return self.end - self.start
 
-    def append(self, record: Record) -> asyncio.Future[None]:
-        """Done once the record is on disk. Fails with OSError when it cannot be."""
+    def append(self, *records: Record) -> asyncio.Future[None]:
+        """Done once the records are on disk. Fails with OSError, and writes none, when they cannot be."""
         written = asyncio.get_running_loop().create_future()
-        self._waiting.append((record, written))
-        self.unwritten_bytes += len(record.payload)
+        self._waiting.append((records, written))
+        self.unwritten_bytes += sum(len(record.payload) for record in records)
         self._work.set()
         return written
 
@@ -121,18 +121,19 @@ class Journal:
 
     async def _write(self) -> None:
         group, self._waiting = self._waiting, []
+        records = [record for some, _ in group for record in some]
         failure: OSError | None = None
         try:
-            entries = await in_thread(self.files.append, [record for record, _ in group])
+            entries = await in_thread(self.files.append, records)
         except OSError as error:
             failure = error
         else:
             self.end = self.files.end
-            self._remember(entries, group)
+            self._remember(entries, records)
             for follower in self.followers:
                 follower(entries)
-        for record, written in group:
-            self.unwritten_bytes -= len(record.payload)
+        self.unwritten_bytes -= sum(len(record.payload) for record in records)
+        for _, written in group:
             if written.cancelled():
                 continue
             if failure:
@@ -140,9 +141,9 @@ class Journal:
             else:
                 written.set_result(None)
 
-    def _remember(self, entries: list[Entry], group: list[tuple[Record, asyncio.Future[None]]]) -> None:
+    def _remember(self, entries: list[Entry], records: list[Record]) -> None:
         recent = self._recent
-        for entry, (record, _) in zip(entries, group, strict=True):
+        for entry, record in zip(entries, records, strict=True):
             recent[entry.position] = entry, record.payload
         while recent and self.end - next(iter(recent)) > _RECENT_BYTES:
             recent.popitem(last=False)

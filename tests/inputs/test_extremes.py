@@ -7,10 +7,13 @@ import random
 import grpc
 import pytest
 import zstandard
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx
 
-from outrider_receiver.otlp.validation import MOST_ITEMS
+from outrider_receiver.otlp.census import MOST_ITEMS
+from outrider_receiver.otlp.validation import LARGE_REQUEST, check_in_parts
+from outrider_receiver.records import Signal
 from tests.inputs.watched import assert_well, capped, watch
 from tests.outcomes.rig import evaluated, evaluation, talk
 from tests.support.programs import eventually
@@ -96,6 +99,47 @@ def field(number, body):
 def test_64_mib_of_empty_items(sidecar, signal):
     reply = sidecar.post(field(1, field(2, b"\x12\0" * (32 * MIB - 8))), signal=signal)
     assert reply.status_code == 413 and b"250,000 spans" in reply.content
+
+
+def one_call(more, resource=b""):
+    call = chat()
+    return call.trace_id, field(1, field(1, resource) + field(2, field(2, call.SerializeToString() + more)))
+
+
+@pytest.mark.parametrize("place", ["attributes", "events", "an array", "the resource"])
+def test_60_mib_of_empty_fields_in_one_span(sidecar, place):
+    many = 30 * MIB
+    _, body = {
+        "attributes": lambda: one_call(b"\x4a\0" * many),
+        "events": lambda: one_call(b"\x5a\0" * many),
+        "an array": lambda: one_call(field(9, field(2, field(5, b"\x0a\0" * many)))),
+        "the resource": lambda: one_call(b"", b"\x0a\0" * many),
+    }[place]()
+    reply = sidecar.post(body)
+    assert reply.status_code == 413 and b"1,000,000 fields" in reply.content
+
+
+def test_a_span_with_200_000_attributes_is_counted(sidecar):
+    pairs = (field(9, field(1, b"key.%d" % number) + field(2, field(1, b"text"))) for number in range(200_000))
+    trace_id, body = one_call(b"".join(pairs))
+    assert len(body) > LARGE_REQUEST
+    sidecar.send(body)
+    assert eventually(lambda: sidecar.show(trace_id), 120)["cost_usd"] == CHAT_USD
+
+
+def test_a_large_request_loses_only_its_invalid_span(new_sidecar, new_sink):
+    sidecar, root = new_sidecar(forward=(sink := new_sink().start()).url).start(), agent()
+    calls = [chat(root, attrs={"padding": "x" * 9_000}) for _ in range(1_000)]
+    calls[700].span_id = bytes(8)
+    reply = ExportTraceServiceResponse.FromString(sidecar.export(request(*calls, root)))
+    assert reply.partial_success.rejected_spans == 1
+    eventually(lambda: sink.span_ids() == {one.span_id for one in (*calls, root)} - {bytes(8)})
+    assert sidecar.when(root.trace_id, "completed")["cost_usd"] == approx(999 * CHAT_USD)
+
+
+def test_a_large_resource_is_not_repeated_for_each_span():
+    body = request(*(span("GET /") for _ in range(1_000)), resource={"padding": "x" * LARGE_REQUEST})
+    assert sum(len(part.request) for part in check_in_parts(Signal.TRACES, body)) < 2 * len(body)
 
 
 def test_json_of_empty_or_endlessly_nested_items(sidecar):

@@ -23,9 +23,14 @@ def longest(model, field):
 
 
 FIXED = {
-    "Spans or log records in a request": "outrider_receiver.otlp.validation:MOST_ITEMS",
+    "Spans or log records in a request": "outrider_receiver.otlp.census:MOST_ITEMS",
+    "Fields in those of its items and resources that are over 1 MiB": "outrider_receiver.otlp.census:MOST_FIELDS",
+    "Requests in memory at once": "outrider_receiver.otlp.room:LEAST_ROOM",
+    "gRPC requests that are read at once": "outrider_receiver.otlp.room:MOST_READ",
+    "gRPC requests that wait to be read": "outrider_receiver.otlp.room:MOST_WAITING",
+    "Seconds to send a gRPC request while others wait": "outrider_receiver.otlp.room:PATIENCE",
     "Opening brackets in a JSON request": "outrider_receiver.otlp.from_json:MOST_BRACKETS",
-    "zstd frames in a request": "outrider_receiver.otlp.http_listener:MOST_FRAMES",
+    "zstd frames in a request": "outrider_receiver.otlp.decompressing:MOST_FRAMES",
     "Levels of JSON in an attribute or a prompt": "outrider_core.nesting:DEEPEST",
     "Accepted, and not yet on disk": "outrider_receiver.intake:_MOST_UNWRITTEN_BYTES",
     "Spans that the destination refused, in `refused/`": "outrider_receiver.forward.courier:_MOST_REFUSED_BYTES",

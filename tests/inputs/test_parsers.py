@@ -4,6 +4,7 @@ import json
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -24,9 +25,10 @@ from outrider_outcomes.judge_trace import JudgeCall
 from outrider_outcomes.rubric import Examiner, Nonsense
 from outrider_outcomes.settings import JudgeSettings, OutcomeSettings
 from outrider_outcomes.text import storable
-from outrider_receiver.otlp import validation
+from outrider_receiver.otlp import census, validation
 from outrider_receiver.otlp.from_json import to_protobuf
 from outrider_receiver.otlp.refusals import Malformed
+from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.reading import read_records
 from outrider_receiver.records import Kind, Record, Signal, encode_header
 from outrider_receiver.segments import Segments
@@ -117,7 +119,8 @@ def test_flipped_bits(flips):
 @given(damage)
 def test_counting_a_large_request_refuses_nothing_that_parses(edits):
     try:
-        validation._count_unparsed(encoded := damaged(SOUND, edits))
+        with patch.object(census, "LARGE_ITEM", 0):
+            census.take_census(encoded := damaged(SOUND, edits), SERVICES[Signal.TRACES].request.DESCRIPTOR)
     except DecodeError:
         with suppress(DecodeError):
             validation.check(Signal.TRACES, encoded)

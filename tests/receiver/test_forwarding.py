@@ -88,7 +88,8 @@ def test_big_batches_are_split_and_a_giant_span_is_cut_to_fit(new_sidecar, new_s
     sidecar = new_sidecar(forward=sink.url).start()
     assert sidecar.export(request(*spans)) == b""
     eventually(lambda: sink.span_ids() == ids(spans))
-    assert sink.all_spans()[:143] == spans[:143]
+    arrived = {one.span_id: one for one in sink.all_spans()}
+    assert len(sink.all_spans()) == 144 and all(arrived[one.span_id] == one for one in spans[:143])
     assert attributes_of(sink.all_spans()[143])["text"] == attributes_of(spans[143])["text"][:2048]
 
 

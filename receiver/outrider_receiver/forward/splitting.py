@@ -7,6 +7,7 @@ from outrider_core.wire import Envelope, Span
 
 # The tags and lengths around an item or a header.
 _FRAMING = 24
+_LARGE_HEADER = 64 * 1024
 _LONGEST_CUT_VALUE = 2_048
 
 
@@ -15,14 +16,16 @@ def count_items(request: bytes) -> int:
 
 
 def split(request: bytes, most_bytes: int) -> Iterator[bytes]:
-    """Requests within the size, but for an item that is larger by itself."""
+    """Requests within the size, but for an item or a resource that is large by itself."""
     part, size = Envelope(), 0
     for resource in Envelope.FromString(request).resources:
         for scope in resource.scopes:
             header = len(resource.resource) + len(resource.schema_url) + len(scope.scope) + len(scope.schema_url)
+            # Each part repeats the header, which must not multiply the request.
+            most = max(most_bytes, 2 * header) if header > _LARGE_HEADER else most_bytes
             target = None
             for item in scope.items:
-                if size and size + len(item) + _FRAMING + (0 if target else header + _FRAMING) > most_bytes:
+                if size and size + len(item) + _FRAMING + (0 if target else header + _FRAMING) > most:
                     yield part.SerializeToString()
                     part, size, target = Envelope(), 0, None
                 if target is None:

@@ -1,14 +1,11 @@
 """OTLP over HTTP."""
 
 import asyncio
-import io
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
-import zstandard
 from google.rpc.status_pb2 import Status
-from isal import igzip, isal_zlib
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -21,7 +18,8 @@ from outrider_core import catalogue
 from outrider_receiver.intake import Intake, Receipt
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.otlp import from_json
-from outrider_receiver.otlp.refusals import RETRY_AFTER_SECONDS, Busy, Malformed, Refusal, TooLarge, Unsupported
+from outrider_receiver.otlp.decompressing import DECOMPRESSORS, decompress
+from outrider_receiver.otlp.refusals import RETRY_AFTER_SECONDS, Refusal, TooLarge, Unsupported
 from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.otlp.validation import LARGE_REQUEST
 from outrider_receiver.pausing import in_slices
@@ -30,14 +28,8 @@ from outrider_receiver.threads import in_thread
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _MEDIA_TYPES = {_PROTOBUF: _PROTOBUF, "application/protobuf": _PROTOBUF, _JSON: _JSON}
-_DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
-    "gzip": lambda body, most: igzip.open(io.BytesIO(body)).read(most),  # type: ignore[no-untyped-call]
-    "deflate": lambda body, most: _inflate(body, most),
-    "zstd": lambda body, most: _unzstd(body, most),
-}
 # Decoding a body this large goes to a thread, one at a time, so that stops and other requests are not held up.
 _LARGE_BODY, _LARGE_COMPRESSED_BODY = 64 * 1024, 4 * 1024
-MOST_FRAMES, _CHUNK = 10_000, 64 * 1024
 
 
 class HttpListener:
@@ -47,7 +39,6 @@ class HttpListener:
         self._address = address
         self._limit = limit
         self._health = health
-        self._held_bytes = 0
         self._decoding = asyncio.Lock()
         self.app = Starlette(routes=[Route(f"/v1/{one}", self._handler(one), methods=["POST"]) for one in Signal])
 
@@ -73,36 +64,31 @@ class HttpListener:
 
     async def _export(self, signal: Signal, request: Request, media_type: str) -> Receipt:
         encoding = request.headers.get("content-encoding", "").strip().lower().replace("identity", "")
-        if encoding and encoding not in _DECOMPRESSORS:
+        if encoding and encoding not in DECOMPRESSORS:
             raise Unsupported("Content-Encoding must be gzip, deflate, zstd or none")
         chunks, size = [], 0
-        try:
+        with self._intake.room.place() as resize:
             async for chunk in request.stream():
                 chunks.append(chunk)
                 size += len(chunk)
-                self._held_bytes += len(chunk)
                 self._check_size(size)
-                self._check_held()
+                resize(size)
             body = b"".join(chunks)
             chunks.clear()
             body, unreadable = await self._decode_in_turn(signal, body, encoding, media_type)
-            self._held_bytes += len(body) - size
-            size = len(body)
-            self._check_held()
+            resize(len(body))
             tenant = request.headers.get("x-scope-orgid", "")
             return await self._intake.export(signal, body, tenant, "http", unreadable)
-        finally:
-            self._held_bytes -= size
 
     async def _decode_in_turn(self, signal: Signal, body: bytes, encoding: str, media_type: str) -> tuple[bytes, int]:
         # A few kilobytes may stand for many megabytes.
         may_be_small = encoding and len(body) <= _LARGE_COMPRESSED_BODY
-        if may_be_small and len(start := _decompress(body, encoding, _LARGE_BODY + 1)) <= _LARGE_BODY:
+        if may_be_small and len(start := decompress(body, encoding, _LARGE_BODY + 1)) <= _LARGE_BODY:
             body, encoding = start, ""
         is_large_json = media_type == _JSON and len(body) > _LARGE_BODY
         async with self._decoding if encoding or is_large_json else nullcontext():
             if encoding:
-                body = await in_thread(_decompress, body, encoding, self._limit + 1)
+                body = await in_thread(decompress, body, encoding, self._limit + 1)
             self._check_size(len(body))
             if media_type != _JSON or not body:
                 return body, 0
@@ -114,48 +100,6 @@ class HttpListener:
     def _check_size(self, size: int) -> None:
         if size > self._limit:
             raise TooLarge(f"the request is larger than max_request_size, {self._limit} bytes after decompression")
-
-    def _check_held(self) -> None:
-        if self._held_bytes > 2 * self._limit:
-            raise Busy("too many large requests at once")
-
-
-def _decompress(body: bytes, encoding: str, most: int) -> bytes:
-    try:
-        return _DECOMPRESSORS[encoding](body, most)
-    except (OSError, EOFError, isal_zlib.error, zstandard.ZstdError) as error:  # type: ignore[misc]
-        raise Malformed(f"the body is not valid {encoding}: {error}") from None
-
-
-def _inflate(body: bytes, most: int) -> bytes:
-    stream = isal_zlib.decompressobj()
-    whole = stream.decompress(body, most)
-    if len(whole) < most and not stream.eof:
-        raise EOFError("it is cut short")
-    return whole
-
-
-def _unzstd(body: bytes, most: int) -> bytes:
-    # Only the reader can be bounded, and only the decompression object notices a frame that was cut short.
-    whole = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read(most)
-    if len(whole) < most:
-        _check_frames(body)
-    return whole
-
-
-def _check_frames(body: bytes) -> None:
-    decompressor, at = zstandard.ZstdDecompressor(), 0
-    for _ in range(MOST_FRAMES + 1):
-        if at == len(body):
-            return
-        frame = decompressor.decompressobj()
-        while not frame.eof:
-            # In chunks, since each frame copies what is left over after it.
-            if not (chunk := body[at : at + _CHUNK]):
-                raise EOFError("it ends inside a frame")
-            frame.decompress(chunk)
-            at += len(chunk) - len(frame.unused_data)
-    raise TooLarge(f"the body has more than {MOST_FRAMES:,} zstd frames")
 
 
 def _accepted(signal: Signal, receipt: Receipt, media_type: str) -> Response:
