@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Header, Query, Response
@@ -49,9 +49,7 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
         log = PublicEvents(trace_id, ContentReader(settings), last_event_id)
 
         def encode(_: Summary, segments: list[Segment]) -> Iterator[bytes]:
-            events = (
-                _event(one["seq"], one) for segment in segments for one in log.extend(segment.steps, segment.spans)
-            )
+            events = (_event(one, "seq") for segment in segments for one in log.extend(segment.steps, segment.spans))
             while some := b"".join(islice(events, _MOST_EVENTS_AT_ONCE)):
                 yield some
 
@@ -83,13 +81,13 @@ def routes(store: Store, settings: CoreSettings) -> APIRouter:
         def encode(summary: Summary, segments: list[Segment]) -> Iterator[bytes]:
             nonlocal last
             if segments or summary != last:
-                last, frame = summary, frames.next(summary, segments)
-                yield _event(frames.version, frame)
+                last = summary
+                yield _event(frames.next(summary, segments), "version")
 
         return await stream(trace_id, encode, frames.read)
 
     return router
 
 
-def _event(number: int, data: object) -> bytes:
-    return b"id: %d\ndata: %b\n\n" % (number, msgspec.json.encode(data))
+def _event(data: dict[str, Any], id_field: str) -> bytes:
+    return b"id: %d\ndata: %b\n\n" % (data[id_field], msgspec.json.encode(data))
