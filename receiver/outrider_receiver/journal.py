@@ -14,7 +14,7 @@ from outrider_receiver.threads import in_thread
 log = logging.getLogger(__name__)
 
 _LARGEST_SEGMENT = 32 * 2**20
-_RECENT_BYTES = 6 * 2**20
+_RECENT_BYTES = 4 * 2**20
 
 
 async def patiently(append: Callable[[], Awaitable[None]]) -> None:

@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 _CURSOR = "assembly"
 _SAVE_EVERY, _SAVE_EVERY_WATCHED = 1.0, 0.1
 # Unsaved spans are held in memory, so past these a save comes early.
-_SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 20_000, 6 * 2**20, 2_500
+_SAVE_SPANS, _SAVE_BYTES, _SAVE_ENDINGS = 12_000, 4 * 2**20, 1_500
 _READ_SPANS, _READ_BYTES = 3_000, 2**20
 # When assembly is this far behind, senders wait a little for their answer.
 _BEHIND_BYTES, _LONGEST_PACING = 2 * 2**20, 0.5

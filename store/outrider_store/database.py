@@ -249,7 +249,7 @@ def _inode(path: str) -> int:
 def _tune_sqlite(connection: Any, _: object) -> None:
     # FULL, because the journal forgets what a commit has covered.
     connection.executescript(
-        "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-4000;"
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-2000;"
         "PRAGMA wal_autocheckpoint=16000; PRAGMA journal_size_limit=134217728"
     )
 

@@ -16,7 +16,7 @@ _COHORT_SECONDS, _COHORT_SIZE = 0.5, 4_000
 # With the quiet seconds and a save, this keeps an invocation's totals within 10 s of its span.
 _LONGEST_AGENT_DELAY = 2
 
-_encode = msgspec.msgpack.Encoder().encode
+_encoder = msgspec.msgpack.Encoder()
 _decode_marks = msgspec.msgpack.Decoder(Marks).decode
 _decode_ending = msgspec.msgpack.Decoder(tuple[Summary, Marks, bytes]).decode
 
@@ -59,6 +59,7 @@ class Cohort:
         self._opened = now
         self.due = now + QUIET
         self.settled = Settled()
+        self._activities: dict[Activity | None, Activity | None] = {}  # so that equal ones are one object
 
     def is_closed(self, now: float) -> bool:
         return now - self._opened > _COHORT_SECONDS or len(self.settled.users) >= _COHORT_SIZE
@@ -72,9 +73,15 @@ class Cohort:
             if run.finished:
                 self.due = due
                 ending = summary.ended_as(run.marks.status), run.marks, run.trajectory.top()[0].id
-                sealed = Sealed(self.settled, ticket, run.version, run.active_as, packed_marks, _encode(ending))
+                active_as = self._activities.setdefault(run.active_as, run.active_as)
+                sealed = Sealed(self.settled, ticket, run.version, active_as, packed_marks, _encode(ending))
         finally:
             if sealed is None and ticket < len(self.settled.users):
                 self.settled.void.add(ticket)
                 run.rewind(_decode_marks(packed_marks), due_before)
         return sealed
+
+
+def _encode(value: object) -> bytes:
+    """Copied, because the encoder's own result keeps up to a half more room than it needs."""
+    return bytes(memoryview(_encoder.encode(value)))

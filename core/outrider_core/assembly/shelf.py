@@ -3,6 +3,8 @@
 from outrider_core.assembly.run import SHORT, Run
 
 _UNPACKED_SPANS = 30_000
+# An unpacked trajectory takes as much as this many spans before it has any.
+_OWN_SIZE = 6
 
 
 class Shelf:
@@ -16,8 +18,8 @@ class Shelf:
         if self._spans + size > _UNPACKED_SPANS and 0 < size <= SHORT and not run.unsaved:
             run.pack()
         elif size:
-            self._unpacked[run.id] = size
-            self._spans += size
+            self._unpacked[run.id] = size + _OWN_SIZE
+            self._spans += size + _OWN_SIZE
 
     def remove(self, trace_id: bytes) -> None:
         self._spans -= self._unpacked.pop(trace_id, 0)

@@ -30,7 +30,7 @@ Correction = Callable[[list[int | None]], None]
 
 _GOOGLE_RESOURCES = ("models/", "projects/", "publishers/", "tunedModels/")
 _REASONING_APART_FROM_OUTPUT = ("gemini", "grok")
-_NUMBER_FIELD = re.compile(r"\b(\w{1,40})['\"]?(?:: ?|=)(\d{1,13})\b")
+_NUMBER_FIELD = re.compile(r"\b(\w{1,40}+)['\"]?(?:: ?|=)(\d{1,13})\b")
 # For each field of a usage object its fact, sorting so that the likeliest name comes last and wins.
 _USAGE_FACTS = {name: (-rank, fact) for fact, names in keys.USAGE_OBJECT.items() for rank, name in enumerate(names)}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 # Spellings that the price list does not know, by their first word.
 _PROVIDERS = {
@@ -66,6 +67,7 @@ def readings(name: str, provider: str) -> Iterator[tuple[str, str]]:
         yield maker, bare
 
 
+@lru_cache(maxsize=1024)
 def family(name: str) -> str:
     """What stays of a name without its route, region and release."""
     bare = _undecorated(name).rpartition("/")[2]
