@@ -30,6 +30,9 @@ GRAPH = "outrider.graph"
 GRADE_BANDS = "outrider.grade.bands"
 STOPPED = "outrider.stopped"
 
+# Makes a message of a model call's span, so that the sidecar neither counts nor charges it.
+NOT_SENT: Attributes = {STEP_KIND: "message", OUTPUT: "Model call not sent", STOPPED: True}
+
 
 def present(attributes: dict[str, AttributeValue | None]) -> Attributes:
     return {key: value for key, value in attributes.items() if value is not None}

@@ -12,7 +12,8 @@ from outrider._internal.policy import Hold
 from outrider._internal.runs import Stop
 from outrider._internal.signals import Signal
 from outrider._internal.state import sdk
-from outrider._internal.whereabouts import Identity, Place, here
+from outrider._internal.stopped import Stopped
+from outrider._internal.whereabouts import Identity, Place, enclosing_spans, here
 
 _BLOCKED_BY_OPTION = Hold("listed in blocked_users", "blocked_users")
 
@@ -26,6 +27,23 @@ def refuse_if_stopped(place: Place) -> None:
     for trace_id in place.trace_ids:
         if stop := sdk.runs.stop_of(trace_id):
             raise_stop(stop, place)
+
+
+def refuse_call_if_stopped_or_held(place: Place, identity: Identity) -> None:
+    try:
+        refuse_if_stopped(place)
+        refuse_if_held(place, identity.policed_agents)
+    except Stopped:
+        _note_refusal()
+        raise
+
+
+def _note_refusal() -> None:
+    """An instrumentor has begun its own span for the call. Some say what a span is only when it ends."""
+    with Contained("Recording a refused call"):
+        for ids in enclosing_spans():
+            if run := sdk.runs.get(ids.trace_id):
+                run.around_refusal.add(ids.span_id)
 
 
 def refuse_if_held(place: Place, agents: tuple[str, ...]) -> None:
@@ -97,8 +115,8 @@ def _permission(call: trace.Span, identity: Identity) -> Iterator[tuple[Signal, 
     if sdk.link and sdk.policy.limits_calls(identity.policed_agents) and isinstance(call, ReadableSpan):
         yield from sdk.link.permission(call)
         if stop := sdk.runs.stop_of(call.context.trace_id):
-            # What was never sent is no model call, to be counted or charged.
-            call.set_attributes({attributes.STEP_KIND: "message", attributes.OUTPUT: "Model call not sent"})
+            call.set_attributes(attributes.NOT_SENT)
+            _note_refusal()
             raise_stop(stop, here())
 
 

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from outrider._internal import attributes, enforcement
 from outrider._internal.faults import Contained
-from outrider._internal.runs import Stop
+from outrider._internal.runs import Run, Stop
 from outrider._internal.state import sdk
 from outrider._internal.stopped import find_stop
 from outrider._internal.whereabouts import Place, says_agent_work
@@ -36,7 +36,15 @@ _AGENT_SCOPES = (
         for library in ("anthropic", "bedrock", "crewai", "genai", "google_gen", "langchain", "llamaindex", "openai")
     ),
 )
-_MODEL_OPERATIONS = ("chat", "text_completion", "generate_content")
+# The attributes that mark a model call, with their values.
+_MODEL_MARKERS = {
+    attributes.OPERATION: ("chat", "text_completion", "generate_content", "embeddings"),
+    attributes.OPENINFERENCE_KIND: ("LLM", "EMBEDDING"),
+    "llm.request.type": ("chat", "completion", "embedding"),
+    "langfuse.observation.type": ("generation", "embedding"),
+}
+# LiteLLM writes those onto its caller's span, whose name then still tells what it is.
+_CALLERS = ("invoke_agent", "invoke_workflow", "execute_tool")
 _OWN_CALLS = ("chat", "embeddings")
 _USAGE_ATTRIBUTES = ("gen_ai.usage.", "llm.token_count.")
 _tracking = Contained("Tracking a span")
@@ -62,8 +70,14 @@ class RunTracker(SpanProcessor):
 
     def _on_ending(self, span: Span) -> None:
         with _tracking:
-            if stop := sdk.runs.stop_of(span.get_span_context().trace_id):
-                _end_in_stopped_run(span, stop)
+            ids = span.get_span_context()
+            if (run := sdk.runs.get(ids.trace_id)) is None:
+                return
+            if ids.span_id in run.around_refusal and _is_model_span(span):
+                with _unsealed(span) as values:
+                    values.update(attributes.NOT_SENT)
+            if stop := sdk.runs.stop_of(ids.trace_id):
+                _end_in_stopped_run(span, stop, is_unwinding=ids.span_id in run.unwinding)
 
     def on_end(self, span: ReadableSpan) -> None:
         with _tracking:
@@ -98,21 +112,17 @@ def _is_agent_scope(name: str) -> bool:
     return name.startswith(_AGENT_SCOPES)
 
 
-def _end_in_stopped_run(span: Span, stop: Stop) -> None:
-    ids = span.get_span_context()
-    if (run := sdk.runs.get(ids.trace_id)) is None:
-        return
+def _end_in_stopped_run(span: Span, stop: Stop, *, is_unwinding: bool) -> None:
     error = sys.exception()
     # Work that ran on to its own end stays unmarked: the operator must see it as activity after the stop.
-    was_interrupted = find_stop(error) or isinstance(error, asyncio.CancelledError)
-    if was_interrupted or ids.span_id in run.unwinding:
+    if is_unwinding or find_stop(error) or isinstance(error, asyncio.CancelledError):
         _mark_stopped(span)
     enforcement.announce(stop, Place.of(trace.set_span_in_context(span)))
 
 
 def _is_model_span(span: Span) -> bool:
     values = span.attributes or {}
-    return values.get(attributes.OPERATION) in _MODEL_OPERATIONS or values.get(attributes.OPENINFERENCE_KIND) == "LLM"
+    return not span.name.startswith(_CALLERS) and any(values.get(key) in kinds for key, kinds in _MODEL_MARKERS.items())
 
 
 def _mark_stopped(span: Span) -> None:
@@ -140,9 +150,15 @@ def _is_own_call(span: ReadableSpan) -> bool:
 
 
 def _submit_for_verdict(span: ReadableSpan, ids: trace.SpanContext) -> None:
-    if sdk.link:
-        place = Place.of(trace.set_span_in_context(trace.NonRecordingSpan(ids), Context()))
-        agents = place.identity().policed_agents
-        has_usage = attributes.INPUT_TOKENS in (span.attributes or ())
-        if sdk.policy.is_budgeted(agents) if has_usage else sdk.policy.limits_calls(agents):
-            sdk.link.check(span, (ids.trace_id, *agents))
+    has_usage = attributes.INPUT_TOKENS in (span.attributes or ())
+    run = sdk.runs.get(ids.trace_id) or Run()
+    # An `llm_call` that knows no more than the call inside it. With an instrumentor's span between the two, they would
+    # count as two calls until that span is exported.
+    if ids.span_id in run.around_check and (run.around_check[ids.span_id] or not has_usage):
+        return
+    place = Place.of(trace.set_span_in_context(trace.NonRecordingSpan(ids), Context()))
+    agents = place.identity().policed_agents
+    if sdk.link and (sdk.policy.is_budgeted(agents) if has_usage else sdk.policy.limits_calls(agents)):
+        sdk.link.check(span, (ids.trace_id, *agents))
+        for outer in sdk.runs.lineage(ids.trace_id, ids.span_id):
+            run.around_check[outer.get_span_context().span_id] = has_usage

@@ -53,6 +53,10 @@ class Run:
     unreported: dict[int, weakref.ref[Span]] = field(default_factory=dict)
     # Open spans that `Stopped` is passing through.
     unwinding: set[int] = field(default_factory=set)
+    # Open spans in which a model call was refused before it was sent.
+    around_refusal: set[int] = field(default_factory=set)
+    # Open spans in which a model call was sent for a verdict, and whether that call had usage.
+    around_check: dict[int, bool] = field(default_factory=dict)
     is_agent_work: bool = False
     block_announced: bool = False
 
@@ -98,6 +102,8 @@ class Runs:
             run.spans.pop(span_id, None)
             run.unreported.pop(span_id, None)
             run.unwinding.discard(span_id)
+            run.around_refusal.discard(span_id)
+            run.around_check.pop(span_id, None)
             if not run.spans:
                 self._open.pop(trace_id, None)
                 if trace_id in self._reported:

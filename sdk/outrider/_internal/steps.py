@@ -230,8 +230,7 @@ class LlmCall(Scope):
         self._caller = place.identity()
         if not self._is_async:
             enforcement.await_clearance(place, self._caller)
-        super()._admit(place)
-        enforcement.refuse_if_held(place, self._caller.policed_agents)
+        enforcement.refuse_call_if_stopped_or_held(place, self._caller)
 
     def _attributes(self, inner: Context) -> Attributes:
         request = present(

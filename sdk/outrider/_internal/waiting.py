@@ -40,20 +40,20 @@ class _Wait(Scope):
 def _waiting(name: str, material: object) -> Iterator[_Wait]:
     wait = _Wait(name, material)
     # Before the span starts, since a resume may follow its report at once.
-    outer = here().trace_ids
-    sdk.runs.watch(outer, wait)
+    watched = set(here().trace_ids)
+    sdk.runs.watch(watched, wait)
     try:
         with wait:
             place = here()
-            outer = place.trace_ids
-            sdk.runs.watch(outer, wait)
+            watched.update(place.trace_ids)  # Outside any run, the wait is a trace of its own.
+            sdk.runs.watch(watched, wait)
             yield wait
             wait.ended.set()
             enforcement.refuse_if_stopped(place)
             wait.span.set_attribute("outrider.wait.timed_out", wait.note is None)
             wait.set_output(wait.note)
     finally:
-        sdk.runs.unwatch(outer, wait)
+        sdk.runs.unwatch(watched, wait)
 
 
 def _note_of(wait: _Wait, timeout: float | None) -> str:

@@ -83,8 +83,7 @@ class Place:
 
 def here() -> Place:
     current = context.get_current()
-    hidden = [span for find in framework_spans for span in find()]
-    if not hidden:
+    if not (hidden := _hidden_spans()):
         return Place.of(current)
     visible, innermost = trace.get_current_span(current), hidden[-1]
     visible_ids = visible.get_span_context()
@@ -93,6 +92,12 @@ def here() -> Place:
     parent = visible if shares_run and _start_time(visible) >= _start_time(innermost) else innermost
     trace_ids = dict.fromkeys(span.get_span_context().trace_id for span in (parent, visible, *hidden))
     return Place(trace.set_span_in_context(parent, current), parent.get_span_context(), tuple(filter(None, trace_ids)))
+
+
+def enclosing_spans() -> list[trace.SpanContext]:
+    """All that are open around the running code, in any trace."""
+    innermost = (span.get_span_context() for span in (trace.get_current_span(), *_hidden_spans()))
+    return [span.get_span_context() for ids in innermost for span in sdk.runs.lineage(ids.trace_id, ids.span_id)]
 
 
 def declare_identity(identity: Identity, parent: Context) -> Context:
@@ -113,6 +118,10 @@ def says_agent_work(parent: Context | None) -> bool:
         return True
     received = baggage.get_all(parent)
     return AGENT_NAME in received or AGENT_WORK_BAGGAGE in received
+
+
+def _hidden_spans() -> list[trace.Span]:
+    return [span for find in framework_spans for span in find()]
 
 
 def _first(values: Mapping[str, object], keys: tuple[str, ...]) -> str | None:

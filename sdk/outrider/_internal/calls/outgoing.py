@@ -51,8 +51,7 @@ class Outgoing:
     ) -> ModelCall | None:
         refusal = None
         with _inspecting:
-            enforcement.refuse_if_stopped(place)
-            enforcement.refuse_if_held(place, identity.policed_agents)
+            enforcement.refuse_call_if_stopped_or_held(place, identity)
             refusal = enforcement.user_block(place, identity.user or model_request.user)
             if refusal is None:
                 self._call = ModelCall(self._library, model_request, place, identity)
