@@ -40,8 +40,4 @@ def cookie_name(headers: Mapping[str, str]) -> str:
 
 def _signed(token: str, role: str, ends_at: int) -> str:
     claim = f"{role}.{ends_at}"
-    return f"{claim}.{_sign(token, claim)}"
-
-
-def _sign(key: str, text: str) -> str:
-    return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()
+    return f"{claim}.{hmac.new(token.encode(), claim.encode(), 'sha256').hexdigest()}"

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from http.client import IncompleteRead
+from http.client import HTTPException, IncompleteRead
 from pathlib import Path
 from typing import IO, Any
 from urllib.error import HTTPError
@@ -48,7 +48,7 @@ class Client:
 
         settings = load_settings(config, data_dir=data_dir)
         given = {name: value.get_secret_value() for name, value in settings if hasattr(value, "get_secret_value")}
-        return cls(url or f"{'https' if settings.tls else 'http'}://{settings.web.local}", settings.data_dir, given)
+        return cls(url or settings.local_url(settings.web), settings.data_dir, given)
 
     def secret(self, *names: str) -> str | None:
         return find_secret(names, self.given, self.data_dir)
@@ -95,3 +95,5 @@ class Client:
         except (OSError, ValueError) as error:
             cause = getattr(error, "reason", error)
             raise Problem(f"cannot reach Outrider at {base}: {cause}. {remedy(base, cause)}") from None
+        except HTTPException:
+            raise Problem(f"{base} did not answer in HTTP/1; is it Outrider's web port?") from None

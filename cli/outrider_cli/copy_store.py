@@ -29,7 +29,7 @@ def copy_store(
     """Copy a stopped sidecar's SQLite store into an empty PostgreSQL database."""
     from outrider_cli.config import load_settings
     from outrider_cli.data_directory import locked
-    from outrider_store.copying import copy_store
+    from outrider_store import copying
     from outrider_store.database import Database, StoreError
 
     os.umask(0o077)
@@ -41,7 +41,7 @@ def copy_store(
             raise Problem(f"there is no SQLite store at {source}: give the sidecar's --data-dir")
         with locked(settings.data_dir), closing(Database(source)) as old, closing(Database(url)) as new:
             try:
-                copy_store(old, new, lambda table, rows: print(f"{rows:>13,}  {table}", flush=True))
+                copying.copy_store(old, new, lambda table, rows: print(f"{rows:>13,}  {table}", flush=True))
             except StoreError as error:
                 raise Problem(f"{error}\nnothing was copied") from None
     print(f"Copied to {new.name}. Start Outrider on the same data directory, with that as store.url.")

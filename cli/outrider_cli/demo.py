@@ -12,22 +12,21 @@ from outrider_cli.sidecar import Sidecar
 
 async def run_sample_agents(sidecar: Sidecar) -> None:
     settings = sidecar.settings
-    scheme = "https" if settings.tls else "http"
     # The user's own OpenTelemetry settings would send the samples elsewhere.
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "OUTRIDER_"))}
     environment |= {name: os.environ[name] for name in TLS_VARIABLES if name in os.environ}
     environment |= {
         "OTEL_SERVICE_NAME": "outrider-demo",
         "OTEL_RESOURCE_ATTRIBUTES": "deployment.environment.name=demo",
-        "OTEL_EXPORTER_OTLP_ENDPOINT": f"{scheme}://{settings.otlp_grpc.local}",
-        "OUTRIDER_CONTROL": f"{scheme}://{settings.control.local}",
+        "OTEL_EXPORTER_OTLP_ENDPOINT": settings.local_url(settings.otlp_grpc),
+        "OUTRIDER_CONTROL": settings.local_url(settings.control),
         "OUTRIDER_INGEST_TOKEN": sidecar.guard.secrets["ingest_token"],
     }
     # It ends when its input does, so it cannot outlive a sidecar that is killed.
     agents = await asyncio.create_subprocess_exec(
         sys.executable, "-m", "outrider_demo", env=environment, stdin=asyncio.subprocess.PIPE, start_new_session=True
     )
-    web = f"{scheme}://{settings.web.local}"
+    web = settings.local_url(settings.web)
     command = shlex.join([sys.argv[0], "ps", "--url", web, "--data-dir", str(settings.data_dir)])
     pages = str(settings.public_url or web).rstrip("/")
     # A key that the user chose stays out of the terminal.

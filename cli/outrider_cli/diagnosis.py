@@ -57,7 +57,8 @@ class Diagnosis:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._control.ports.saved(), _SAVE_SECONDS)
         checks = [self._spans(), await self._tempo(), self._prometheus(), self._sdks(), self._configuration()]
-        checks += [self._replicas()] * self._store.is_shared
+        if self._store.is_shared:
+            checks.append(self._replicas())
         try:
             by = ("day", "environment", "tenant", "agent_id", "model")
             spend = await asyncio.to_thread(self._store.spend.report, by, today - 30, today)

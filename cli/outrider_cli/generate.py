@@ -70,8 +70,7 @@ def _documents(settings: "Settings", only: Part | None, links: Links | None) -> 
 
     grafana, alerts = settings.grafana, settings.alerts
     grafana = grafana.model_copy(update={"links": links or grafana.links})
-    own_url = f"{'https' if settings.tls else 'http'}://{settings.web.local}"
-    public_url = _plain_url("public_url", settings.public_url or own_url)
+    public_url = _plain_url("public_url", settings.public_url or settings.local_url(settings.web))
     webhook_url = _plain_url("alerts.webhook_url", alerts.webhook_url or f"{public_url}/api/alerts")
     site = Site(public_url, grafana)
     # A notification is read outside Grafana, so it can link to the plugin only if Grafana's address is known.

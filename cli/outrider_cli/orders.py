@@ -116,7 +116,7 @@ def change_holds(
     order = {"agent": agent, "user": user, "seconds": seconds, "environment": environment, "tenant": tenant}
     if bool(agent) == bool(user):
         raise Problem("give either --agent or --user")
-    answer = client.post("/api/holds" + "/lift" * lifts, reason=reason, **order)
+    answer = client.post("/api/holds/lift" if lifts else "/api/holds", reason=reason, **order)
     if not as_json and answer["holds"]:
         print("Lifted:" if lifts else "In force:")
     _print_holds(answer, as_json)
@@ -137,7 +137,7 @@ def _print_holds(answer: dict[str, Any], as_json: bool) -> None:
             f"agent {hold['agent']}" if "agent" in hold else f"user {hold['user']}",
             *("all" if hold[name] is None else hold[name] for name in ("environment", "tenant")),
             hold["source"],
-            hold["until"] and hold["until"][:19] + "Z",
+            hold["until"] and render.to_the_second(hold["until"]),
             hold["reason"],
         )
         for hold in answer["holds"]
@@ -157,5 +157,5 @@ def audit(
     if as_json:
         return render.print_json(answer)
     fields = ("action", "target", "result", "who", "reason")
-    rows = [(entry["time"][:19] + "Z", *(entry[name] for name in fields)) for entry in answer["entries"]]
+    rows = [(render.to_the_second(entry["time"]), *(entry[name] for name in fields)) for entry in answer["entries"]]
     return render.print_table(["TIME", *map(str.upper, fields)], rows, "Nothing yet.")

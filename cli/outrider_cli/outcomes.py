@@ -30,8 +30,12 @@ class Export(StrEnum):
 @with_client
 def outcomes(
     client: Client,
-    max_score: Annotated[float | None, Option(help="Only those whose lowest score is at most this.")] = None,
-    min_score: Annotated[float | None, Option(help="Only those whose lowest score is at least this.")] = None,
+    max_score: Annotated[
+        float | None, Option(metavar="SCORE", help="Only those whose lowest score is at most this.")
+    ] = None,
+    min_score: Annotated[
+        float | None, Option(metavar="SCORE", help="Only those whose lowest score is at least this.")
+    ] = None,
     agent: Annotated[str | None, Option(metavar="NAME", help="Only this agent.")] = None,
     user: Annotated[str | None, Option(metavar="ID", help="Only this user.")] = None,
     session: Annotated[str | None, Option(metavar="ID", help="Only this session.")] = None,
@@ -41,7 +45,10 @@ def outcomes(
     environment: Environment = None,
     tenant: Tenant = None,
     newest: Annotated[bool, Option("--newest", help="Newest first, unscored ones too.")] = False,
-    limit: Annotated[int | None, Option(help=f"The most records. Default: {_SHOWN}, or all in an export.")] = None,
+    limit: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=10_000, help=f"The most records. Default: {_SHOWN}, or all in an export."),
+    ] = None,
     export: Annotated[Export | None, Option(help="Print whole records; `chat` is JSONL for fine-tuning.")] = None,
     erase_user: Annotated[
         list[str] | None, Option(metavar="ID", help="Remove this user's content from the store. May be repeated.")
@@ -65,18 +72,21 @@ def outcomes(
         if export or any(value is not None for value in wanted.values()):
             raise Problem("--erase-user erases all of a user's content: only --environment and --tenant narrow it")
         answer = client.post("/api/outcomes/erase", _ERASE_SECONDS, user_ids=erase_user, **scope)
-        done = f"Erased the content of {answer['trajectories']:,} trajectories."
-        render.print_json(answer) if as_json else print(done)
+        if as_json:
+            render.print_json(answer)
+        else:
+            print(f"Erased the content of {answer['trajectories']:,} trajectories.")
     elif export:
-        client.copy("/api/outcomes", sys.stdout.buffer, **wanted, **scope, format=export, order=_order(newest))
+        client.copy(
+            "/api/outcomes", sys.stdout.buffer, **wanted, **scope, format=export, order="newest" if newest else None
+        )
     else:
         wanted["limit"] = _SHOWN if limit is None else limit
-        answer = client.get("/api/outcomes", **wanted, **scope, order=_order(newest, "weakest"))
-        render.print_json(answer) if as_json else _print(answer["outcomes"], client.base, newest)
-
-
-def _order(newest: bool, otherwise: str | None = None) -> str | None:
-    return "newest" if newest else otherwise
+        answer = client.get("/api/outcomes", **wanted, **scope, order="newest" if newest else "weakest")
+        if as_json:
+            render.print_json(answer)
+        else:
+            _print(answer["outcomes"], client.base, newest)
 
 
 def _print(records: list[render.Json], base: str, with_unscored: bool) -> None:
@@ -85,7 +95,7 @@ def _print(records: list[render.Json], base: str, with_unscored: bool) -> None:
             None if one["score"] is None else f"{one['score']:.2f}",
             _weakest(one),
             one["agent_id"],
-            one["ended_at"][:19] + "Z",
+            render.to_the_second(one["ended_at"]),
             _excerpt(one["request"]),
             _excerpt(one["response"]),
             f"{base}/trajectories/{one['trajectory_id']}" if one["has_replay"] else one["trajectory_id"],

@@ -1,4 +1,4 @@
-"""Trajectories for a terminal. Whatever came from a span is shown as plain text."""
+"""Tables and trajectories for a terminal. Whatever came from a span is shown as plain text."""
 
 import json
 import sys
@@ -33,6 +33,10 @@ def duration(seconds: float | None) -> str:
     return f"{minutes}m{rest:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"
 
 
+def to_the_second(timestamp: str) -> str:
+    return timestamp[:19] + "Z"
+
+
 def print_json(answer: object) -> None:
     print(json.dumps(answer, indent=2))
 
@@ -62,7 +66,7 @@ def print_list(trajectories: list[Json]) -> None:
             f"{one['input_tokens'] + one['output_tokens']:,}",
             _total_cost(one),
             duration(one["duration_seconds"]),
-            one["started_at"][:19] + "Z",
+            to_the_second(one["started_at"]),
             one["user_id"],
         )
         for one in trajectories

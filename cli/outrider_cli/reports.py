@@ -9,6 +9,7 @@ from typer import Option, Typer
 from outrider_cli import render
 from outrider_cli.client import Client
 from outrider_cli.options import AsJson, Environment, Since, Tenant, Until, with_client
+from outrider_core.spreadsheets import as_cell
 
 commands = Typer()
 
@@ -18,10 +19,9 @@ _NAMES = {"agent": "agent_id", "user": "user_id"}
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that begins like a formula."""
     if isinstance(value, float):
         return f"{value:.12f}".rstrip("0").rstrip(".")
-    return "'" + value if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else value
+    return as_cell(value) if isinstance(value, str) else value
 
 
 @commands.command()
@@ -76,8 +76,9 @@ def doctor(client: Client, as_json: AsJson = False) -> None:
     answer = client.get("/api/doctor")
     if as_json:
         render.print_json(answer)
-    for check in () if as_json else answer["checks"]:
-        print(f"{check['state']:5} {check['name']}: {render.safe(check['finding'])}")
-        if check["fix"]:
-            print(f"      {render.safe(check['fix'])}")
+    else:
+        for check in answer["checks"]:
+            print(f"{check['state']:5} {check['name']}: {render.safe(check['finding'])}")
+            if check["fix"]:
+                print(f"      {render.safe(check['fix'])}")
     sys.exit(any(check["state"] == "fail" for check in answer["checks"]))

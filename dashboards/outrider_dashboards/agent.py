@@ -6,7 +6,7 @@ from outrider_core import catalogue
 from outrider_dashboards import links
 from outrider_dashboards.frame import Site, add_row, agent_variables, marks, new_dashboard, stop_marks
 from outrider_dashboards.overview import health_cards, tokens_by_model, tool_success
-from outrider_dashboards.panels import COUNT, SECONDS, SHARE, USD, any_is, graph, worse_from
+from outrider_dashboards.panels import COUNT, SECONDS, SHARE, USD, any_is, graph, legend_of, worse_from
 from outrider_dashboards.queries import STEP, highest, increase, per_minute, quantile, ratio, share, total
 from outrider_dashboards.traces import anomalous_sessions, anomaly_variable, trajectories
 
@@ -32,7 +32,7 @@ def agent(site: Site) -> Dashboard:
     variables = [*agent_variables(site, one_agent=True), anomaly_variable()]
     dashboard = new_dashboard(site, links.AGENT_UID, "Agent", "One agent in depth.", variables)
     outcomes, versions, grades, anomalies, tools = (
-        graph(title, f"A minute. {description}", {f"{{{{{by}}}}}": per_minute(metric, by)}, COUNT, stacked=True)
+        graph(title, f"A minute. {description}", {legend_of(by): per_minute(metric, by)}, COUNT, stacked=True)
         for title, description, metric, by in _FLOWS
     )
     latency = graph(

@@ -6,7 +6,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from outrider_core import catalogue
 from outrider_dashboards import links
 from outrider_dashboards.frame import Site, add_row, agent_variables, new_dashboard, stop_marks
-from outrider_dashboards.panels import COUNT, SHARE, USD, any_is, bars, card, colours, graph, worse_from
+from outrider_dashboards.panels import COUNT, SHARE, USD, any_is, bars, card, colours, graph, legend_of, worse_from
 from outrider_dashboards.queries import RANGE, STEP, highest, increase, rate, ratio
 from outrider_dashboards.settings import Levels
 
@@ -42,7 +42,7 @@ def _cards() -> list[stat.Panel]:
 
 
 def _split_by(site: Site, word: str, label: str) -> tuple[timeseries.Panel, bargauge.Panel]:
-    legend = f"{{{{{label}}}}}"
+    legend = legend_of(label)
     return (
         graph(
             f"Hourly cost by {word}",

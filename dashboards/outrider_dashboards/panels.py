@@ -31,6 +31,10 @@ def any_is(colour: str) -> Colours:
     return colours("green", (1, colour))
 
 
+def legend_of(*labels: str) -> str:
+    return " ".join(f"{{{{{label}}}}}" for label in labels)
+
+
 def _query(expression: str, legend: str = "") -> prometheus.Dataquery:
     return prometheus.Dataquery().datasource(PROMETHEUS).expr(expression).legend_format(legend or "__auto")
 

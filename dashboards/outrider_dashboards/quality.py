@@ -8,15 +8,10 @@ from outrider_core.catalogue import FEEDBACK, FEEDBACK_SCORES, SCORES, Metric
 from outrider_dashboards import links
 from outrider_dashboards.frame import Site, add_row, agent_variables, new_dashboard, stop_marks
 from outrider_dashboards.panels import BYTES, COUNT, SHARE, USD, bars, card, colours, graph
-from outrider_dashboards.queries import RANGE, STEP, highest, increase, per_minute, ratio
+from outrider_dashboards.queries import RANGE, STEP, highest, increase, mean, per_minute, ratio
 
 _GOOD_FROM = colours("red", (0.5, "orange"), (0.8, "green"))
 _CRITERION = ("judge", "criterion")
-
-
-def _mean(histogram: Metric, window: str, *by: str, **patterns: str) -> str:
-    total, count = (increase(histogram, window, *by, part=part, **patterns) for part in ("_sum", "_count"))
-    return f"{total} / ({count} > 0)"
 
 
 def _weak(histogram: Metric, *by: str, **patterns: str) -> str:
@@ -30,18 +25,18 @@ def _cards() -> list[stat.Panel]:
         card(
             "Users' score",
             "The mean of the scores that users gave in the time range.",
-            _mean(FEEDBACK_SCORES, RANGE, kind="explicit"),
+            mean(FEEDBACK_SCORES, RANGE, kind="explicit"),
             SHARE,
             _GOOD_FROM,
         ),
         card(
             "Inferred score",
             "The mean of the scores inferred from what users did next.",
-            _mean(FEEDBACK_SCORES, RANGE, kind="inferred"),
+            mean(FEEDBACK_SCORES, RANGE, kind="inferred"),
             SHARE,
             _GOOD_FROM,
         ),
-        card("Rules passed", "Of all rule checks.", _mean(SCORES, RANGE, judge="rules"), SHARE, _GOOD_FROM),
+        card("Rules passed", "Of all rule checks.", mean(SCORES, RANGE, judge="rules"), SHARE, _GOOD_FROM),
         card(
             "Feedback",
             "Pieces of feedback in the time range, with or without a score.",
@@ -85,7 +80,7 @@ def quality(site: Site) -> Dashboard:
         graph(
             "Scores by agent",
             "The mean for each judge and criterion. A rule's is the share of runs that passed it.",
-            {"{{agent_id}}: {{criterion}} ({{judge}})": _mean(SCORES, STEP, "agent_id", *_CRITERION)},
+            {"{{agent_id}}: {{criterion}} ({{judge}})": mean(SCORES, STEP, "agent_id", *_CRITERION)},
             SHARE,
         ),
         bars(
@@ -98,7 +93,7 @@ def quality(site: Site) -> Dashboard:
         graph(
             "Feedback by agent",
             "The mean score, explicit and inferred apart.",
-            {"{{agent_id}} ({{kind}})": _mean(FEEDBACK_SCORES, STEP, "agent_id", "kind")},
+            {"{{agent_id}} ({{kind}})": mean(FEEDBACK_SCORES, STEP, "agent_id", "kind")},
             SHARE,
         ),
         bars(
@@ -113,7 +108,7 @@ def quality(site: Site) -> Dashboard:
         "Scores by rubric",
         "The mean in the time range. Scores under different versions of a rubric do not compare.",
         "{{criterion}} by {{judge}} {{rubric}}",
-        _mean(SCORES, RANGE, *_CRITERION, "rubric"),
+        mean(SCORES, RANGE, *_CRITERION, "rubric"),
         SHARE,
     )
     given = graph(

@@ -70,8 +70,9 @@ def share(metric: Metric, window: str, *by: str, **patterns: str) -> str:
     return ratio(increase(metric, window, *by, **patterns), increase(metric, window, *by))
 
 
-def mean(histogram: Metric, window: str) -> str:
-    return f"{increase(histogram, window, part='_sum')} / ({increase(histogram, window, part='_count')} > 0)"
+def mean(histogram: Metric, window: str, *by: str, **patterns: str) -> str:
+    added, count = (increase(histogram, window, *by, part=part, **patterns) for part in ("_sum", "_count"))
+    return f"{added} / ({count} > 0)"
 
 
 def quantile(fraction: float, histogram: Metric, *by: str) -> str:

@@ -6,7 +6,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from outrider_core import catalogue
 from outrider_core.catalogue import Metric
 from outrider_dashboards.frame import Site, add_row, agent_variables, new_dashboard, stop_marks
-from outrider_dashboards.panels import BYTES, COUNT, SECONDS, SHARE, any_is, card, colours, graph, worse_from
+from outrider_dashboards.panels import BYTES, COUNT, SECONDS, SHARE, any_is, card, colours, graph, legend_of, worse_from
 from outrider_dashboards.queries import STEP, TARGET, highest, per_minute, select, total
 from outrider_dashboards.settings import Levels
 
@@ -16,19 +16,15 @@ _FILL = Levels(warning=0.5, critical=0.8)
 _LAG = Levels(warning=30, critical=300)
 
 
-def _legend(*labels: str) -> str:
-    return " ".join(f"{{{{{label}}}}}" for label in labels)
-
-
 def _flow(title: str, counter: Metric, unit: str = COUNT) -> timeseries.Panel:
     labels = [label for label in counter.labels if label not in (*catalogue.SCOPE_LABELS, "agent_id")] or ["instance"]
-    series = {_legend(*labels): per_minute(counter, *labels)}
+    series = {legend_of(*labels): per_minute(counter, *labels)}
     return graph(title, f"{counter.help} Shown per minute.", series, unit, stacked=True).no_value("none").span(8)
 
 
 def _level(title: str, gauge: Metric, unit: str, levels: Levels | None = None) -> timeseries.Panel:
     labels = ("instance", *gauge.labels)
-    series = {_legend(*labels): highest(gauge, *labels)}
+    series = {legend_of(*labels): highest(gauge, *labels)}
     return graph(title, gauge.help, series, unit, worse_from(levels) if levels else None).span(8)
 
 
@@ -38,7 +34,7 @@ def _fill(title: str, setting: str, share: str) -> timeseries.Panel:
 
 def _process(title: str, description: str, expression: str, unit: str) -> timeseries.Panel:
     ours = f"{expression} and on (job, instance) {select(catalogue.BUILD)}"
-    return graph(title, description, {_legend("instance"): ours}, unit).span(8)
+    return graph(title, description, {legend_of("instance"): ours}, unit).span(8)
 
 
 def _cards() -> list[stat.Panel]:

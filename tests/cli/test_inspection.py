@@ -49,5 +49,6 @@ def test_what_goes_wrong_is_said_in_a_line(shared_sidecar, tmp_path):
         ),
         (outrider("ps", "--url", shared_sidecar.url, "--data-dir", tmp_path), "set OUTRIDER_VIEWER_TOKEN"),
         (outrider("ps", "--url", shared_sidecar.url, env={"OUTRIDER_VIEWER_TOKEN": "wrong"}), "needs the viewer token"),
+        (outrider("ps", "--url", shared_sidecar.grpc, "--data-dir", shared_sidecar.data_dir), shared_sidecar.grpc),
     ):
         assert (result.returncode, len(result.stderr.splitlines())) == (1, 1) and complaint in result.stderr

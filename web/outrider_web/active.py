@@ -15,7 +15,7 @@ from outrider_control.limits import in_scope, uses
 from outrider_control.tab import Tab
 from outrider_core.assembly.run import Marks, Run
 from outrider_core.assembly.summary import Summary
-from outrider_core.settings import CoreSettings
+from outrider_core.settings import Budget, CoreSettings
 from outrider_core.step import Step
 from outrider_core.view import View, describe_summary
 from outrider_core.words import Grade
@@ -112,7 +112,7 @@ def _since(start_ns: int, now: float) -> float:
     return round(max(now - start_ns / 1e9, 0), 3)
 
 
-def _limit(budget: object, name: str, used: float) -> Row:
+def _limit(budget: Budget, name: str, used: float) -> Row:
     allowed = getattr(budget, name)
     return {"limit": name, "used": used, "allowed": allowed, "share": used / allowed if allowed else 1}
 

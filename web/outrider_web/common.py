@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import Depends, HTTPException, Query, Request, Response
 
-from outrider_access.guard import Role
+from outrider_access.guard import Denied, Role
+from outrider_control.control import Control
 from outrider_core.dialects.values import as_name
 from outrider_core.words import parse_trajectory_id
 
@@ -21,11 +22,32 @@ class Json(Response):
         return msgspec.json.encode(content)
 
 
+def _require(role: Role, request: Request) -> None:
+    request.app.state.guard.require(role, request.headers, request.app.state.address)
+
+
 def needs(role: Role) -> Any:
     async def check(request: Request) -> None:
-        request.app.state.guard.require(role, request.headers, request.app.state.address)
+        _require(role, request)
 
     return Depends(check)
+
+
+def as_operator(control: Control, action: str) -> Any:
+    """Gives the caller's name for the audit log, in which it notes a denial itself."""
+
+    async def who(request: Request) -> str:
+        address = request.client.host if request.client else "an unknown address"
+        try:
+            _require(Role.OPERATOR, request)
+        except Denied:
+            target = request.path_params.get("id") or request.query_params.get("id") or request.url.path
+            await control.audit.note_denial(address, action, target)
+            raise
+        # The token is shared, so the name is only the caller's word.
+        return f"{caller_name(request.headers)} at {address}"
+
+    return Depends(who)
 
 
 class _GrafanaUser(msgspec.Struct, rename="pascal"):

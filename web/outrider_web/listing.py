@@ -11,13 +11,13 @@ from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Query, Response
 
+from outrider_core.spreadsheets import as_cell
 from outrider_core.words import Grade, Scope, Status
 from outrider_store.queries import Filter
 from outrider_web.common import Text
 
 Word = TypeVar("Word", bound=StrEnum)
 Format = Literal["json", "csv"]
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 async def _read_filter(
@@ -42,9 +42,10 @@ async def _read_filter(
     `anomalous` leaves out trajectories without an anomaly. A time without a zone is in UTC.
     """
     statuses, grades = _words("status", status, Status), _words("grade", grade, Grade)
-    times = _nanoseconds(since), _nanoseconds(until)
     named = Filter(statuses, grades, (q or "").strip(), agent_id, session_id, environment, tenant, before, limit)
-    return replace(named, scopes=_scopes(scopes), anomalous=anomalous, since_ns=times[0], until_ns=times[1])
+    return replace(
+        named, scopes=_scopes(scopes), anomalous=anomalous, since_ns=_nanoseconds(since), until_ns=_nanoseconds(until)
+    )
 
 
 Wanted = Annotated[Filter, Depends(_read_filter)]
@@ -85,5 +86,4 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 def _cell(value: object) -> object:
     if isinstance(value, list):
         value = " ".join(value)
-    is_formula = isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r"))
-    return f"'{value}" if is_formula else value
+    return as_cell(value) if isinstance(value, str) else value

@@ -2,18 +2,15 @@
 
 import asyncio
 import math
-from codecs import BOM_UTF8
 from dataclasses import asdict
 from functools import partial
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
-from starlette.requests import ClientDisconnect
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
-from outrider_access.guard import Denied, Role
+from outrider_access.guard import Role
 from outrider_control import gate
 from outrider_control.alerts import Webhook
 from outrider_control.control import Control
@@ -22,11 +19,8 @@ from outrider_control.results import Answer
 from outrider_core.view import timestamp
 from outrider_store.orders import Hold
 from outrider_store.store import Store
-from outrider_web.common import Json, TraceId, caller_name, needs
-
-Body = TypeVar("Body", bound=BaseModel)
-_LARGEST_BODY = 4 * 2**20
-Name = Annotated[str, Field(max_length=256, pattern=r"^[^\x00]*$")]
+from outrider_web.bodies import Name, Scoped, read_body
+from outrider_web.common import Json, TraceId, as_operator, needs
 
 
 class StopBody(BaseModel):
@@ -41,26 +35,19 @@ class ResumeBody(BaseModel):
     """What the waiting agent is told."""
 
 
-class _Scoped(BaseModel):
-    # A misspelt scope would otherwise widen the order to every scope.
-    model_config = ConfigDict(extra="forbid")
-
-    environment: Name | None = None
-    """Only this environment. If unset, all."""
-    tenant: Name | None = None
-    """Only this tenant. If unset, all."""
+class _ScopedOrder(Scoped):
     reason: Name = ""
     """For the audit log, and for the agent."""
 
 
-class StopAgentBody(_Scoped):
+class StopAgentBody(_ScopedOrder):
     agent: Annotated[Name, Field(min_length=1)]
     """The agent's name."""
     key: str = ""
     """The stop key."""
 
 
-class HoldBody(_Scoped):
+class HoldBody(_ScopedOrder):
     agent: Name | None = None
     """The agent's name. Give this or `user`."""
     user: Name | None = None
@@ -79,25 +66,6 @@ class HoldBody(_Scoped):
         return kind, self.agent or self.user or "", (self.environment, self.tenant), self.seconds
 
 
-async def read_body(request: Request, shape: type[Body]) -> Body:
-    """Not left to FastAPI, which reads a body of any size before it checks the token."""
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > _LARGEST_BODY:
-                raise HTTPException(413, f"the body is larger than {_LARGEST_BODY} bytes")
-    except ClientDisconnect:
-        raise HTTPException(400, "the body was cut short") from None
-    try:
-        # Windows tools save JSON with a byte order mark.
-        return shape.model_validate_json(body.removeprefix(BOM_UTF8) or b"{}")
-    except ValidationError as error:
-        raise RequestValidationError(
-            [fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()[:5]]
-        ) from None
-
-
 def _answer(answer: Answer, **more: object) -> Response:
     return Json(
         {"result": answer.result, "apps": answer.apps} | ({"detail": answer.detail} if answer.detail else {}) | more
@@ -107,21 +75,6 @@ def _answer(answer: Answer, **more: object) -> Response:
 def _hold(hold: Hold) -> dict[str, Any]:
     shown = {name: getattr(hold, name) for name in ("source", "reason", "code", "environment", "tenant")}
     return {hold.kind: hold.subject, **shown, "until": hold.until and timestamp(int(hold.until * 1e9))}
-
-
-def as_operator(control: Control, action: str) -> Any:
-    async def who(request: Request) -> str:
-        address = request.client.host if request.client else "an unknown address"
-        try:
-            request.app.state.guard.require(Role.OPERATOR, request.headers, request.app.state.address)
-        except Denied:
-            target = request.path_params.get("id") or request.query_params.get("id") or request.url.path
-            await control.audit.note_denial(address, action, target)
-            raise
-        # The token is shared, so the name is only the caller's word.
-        return f"{caller_name(request.headers)} at {address}"
-
-    return Depends(who)
 
 
 def routes(control: Control, store: Store) -> APIRouter:

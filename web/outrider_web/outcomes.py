@@ -11,7 +11,7 @@ import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from outrider_access.guard import Role
 from outrider_control.control import Control
@@ -21,9 +21,9 @@ from outrider_outcomes.feedback import Feedback
 from outrider_outcomes.log import OutcomeLog
 from outrider_store.database import StoreError
 from outrider_store.outcome_queries import Outcome, OutcomeFilter, OutcomeQueries, Place
-from outrider_web.common import Json, Text, TraceId, needs
+from outrider_web.bodies import Scoped, read_body
+from outrider_web.common import Json, Text, TraceId, as_operator, needs
 from outrider_web.listing import Wanted, csv_text
-from outrider_web.orders import Name, as_operator, read_body
 
 # A form sends its empty fields too.
 Score = Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(lambda given: given or None), Query()]
@@ -35,16 +35,11 @@ _SAVE_SECONDS = 30
 _TYPES = {"jsonl": "application/x-ndjson", "chat": "application/x-ndjson", "csv": "text/csv"}
 
 
-class EraseBody(BaseModel):
-    # A misspelt scope would otherwise widen the erasure to every scope.
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+class EraseBody(Scoped):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     user_ids: Annotated[list[UserId], Field(min_length=1, max_length=1_000)]
     """The users whose content is erased."""
-    environment: Name | None = None
-    """Only this environment. If unset, all."""
-    tenant: Name | None = None
-    """Only this tenant. If unset, all."""
 
 
 async def _read_filter(

@@ -11,6 +11,8 @@ from outrider_cli.reference.markdown import code, required, table
 
 _HEADER = ("flag", "variable", "default", "meaning")
 _CONNECTION = ("url", "data_dir", "config", "as_json")
+# One function serves both.
+_SAME_FLAGS = {"demo": "serve", "unblock": "block"}
 
 
 def blocks(app: Typer) -> Iterator[str]:
@@ -19,13 +21,16 @@ def blocks(app: Typer) -> Iterator[str]:
     yield "## Connection flags"
     yield table(_HEADER, (shared[name] for name in _CONNECTION))
     for name, command in commands:
-        connects = {flag.name for flag in command.params} >= set(_CONNECTION)
         yield f"## `outrider {name}`"
-        yield (
-            required(command.help, f"outrider {name}")
-            + " It takes the [connection flags](#connection-flags)." * connects
-        )
-        if own := [flag for flag in command.params if not (connects and flag.name in _CONNECTION)]:
+        meaning, own = required(command.help, f"outrider {name}"), command.params
+        if twin := _SAME_FLAGS.get(name):
+            yield f"{meaning} It takes the flags of [`outrider {twin}`](#outrider-{twin})."
+            continue
+        if {flag.name for flag in own} >= set(_CONNECTION):
+            meaning += " It takes the [connection flags](#connection-flags)."
+            own = [flag for flag in own if flag.name not in _CONNECTION]
+        yield meaning
+        if own:
             yield table(_HEADER, (_row(command, flag) for flag in own))
 
 
