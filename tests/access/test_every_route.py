@@ -96,7 +96,11 @@ def test_every_route_admits_its_roles_and_no_others(served):
 @pytest.mark.parametrize("role", sorted(READERS))
 def test_another_site_changes_nothing_with_a_persons_cookie(served, role):
     sidecar, routes = served
-    cookie = httpx2.post(f"{sidecar.url}/sign-in", headers=sidecar.bearer(role)).headers["set-cookie"].partition(";")[0]
+    cookie = (
+        httpx2.post(f"{sidecar.url}/sign-in", headers=sidecar.bearer(role), timeout=60)
+        .headers["set-cookie"]
+        .partition(";")[0]
+    )
     let_in = {route for route in routes if not refusal(sidecar, route, {"cookie": cookie})}
     reading = {route for route in routes if admitted(route) == READERS} - {"POST /sign-in"}
     assert let_in == reading | {route for route in routes if admitted(route) == ANYONE}

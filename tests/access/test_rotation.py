@@ -41,7 +41,9 @@ def test_secrets_come_from_files_as_people_save_them(new_sidecar, new_sink, tmp_
     assert eventually(lambda: sink.accepted)[0].headers["authorization"] == "Basic abc"
     assert (tmp_path / "elsewhere.db").exists()
     offers = {"look": 200, "act": 200, "# made in January": 401, "beaten by the variable": 401}
-    assert {one: httpx2.get(f"{sidecar.url}/api/holds", headers=bearer(one)).status_code for one in offers} == offers
+    assert {
+        one: httpx2.get(f"{sidecar.url}/api/holds", headers=bearer(one), timeout=60).status_code for one in offers
+    } == offers
     for how in ({"OUTRIDER_VIEWER_TOKEN_FILE": f"{tmp_path}/viewer"}, {"OUTRIDER_CONFIG": f"{tmp_path}/client.yml"}):
         (tmp_path / "client.yml").write_text(f"operator_token_file: {tmp_path}/operator")
         assert outrider("ps", "--url", sidecar.url, "--data-dir", tmp_path / "none", env=how).returncode == 0
@@ -86,10 +88,14 @@ def test_a_token_is_rotated_with_an_overlap_and_its_cookies_end_with_it(new_side
     sidecar = new_sidecar(viewer_token_file=str(file)).start()
 
     def cookie(headers):
-        return {"cookie": httpx2.post(f"{sidecar.url}/sign-in", headers=headers).headers["set-cookie"].split(";")[0]}
+        return {
+            "cookie": httpx2.post(f"{sidecar.url}/sign-in", headers=headers, timeout=60)
+            .headers["set-cookie"]
+            .split(";")[0]
+        }
 
     def let_in(*callers):
-        return [httpx2.get(f"{sidecar.url}/api/holds", headers=headers).is_success for headers in callers]
+        return [httpx2.get(f"{sidecar.url}/api/holds", headers=headers, timeout=60).is_success for headers in callers]
 
     old_cookie, operators_cookie = cookie(bearer("old")), cookie(sidecar.bearer("operator"))
     file.write_text("new\nold\n")

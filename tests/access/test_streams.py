@@ -25,7 +25,9 @@ def test_withdrawing_a_token_ends_its_streams_alone(new_sidecar, tmp_path, clean
     sidecar.send(request(chat(root))).when(root.trace_id, "running")
     url = f"{sidecar.url}/api/trajectories/{root.trace_id.hex()}/{kind}"
     old = {"authorization": "Bearer old"}
-    cookie = {"cookie": httpx2.post(f"{sidecar.url}/sign-in", headers=old).headers["set-cookie"].partition(";")[0]}
+    cookie = {
+        "cookie": httpx2.post(f"{sidecar.url}/sign-in", headers=old, timeout=60).headers["set-cookie"].partition(";")[0]
+    }
     *withdrawn, kept = (
         cleanup.enter_context(sidecar.client.stream("GET", url, headers=headers)).raise_for_status()
         for headers in (old, cookie, sidecar.bearer("viewer"))

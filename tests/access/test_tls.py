@@ -10,6 +10,7 @@ import httpx2
 import pytest
 import yaml
 
+from tests.sdk.waiting import BE_PATIENT
 from tests.support.certificates import Authority
 from tests.support.programs import eventually, running
 from tests.support.prometheus import prometheus_from
@@ -40,7 +41,7 @@ def secure(new_sidecar, ours, tmp_path):
         live = shutil.copytree(ours.ca_file.parent, tmp_path / "live")
         tls = {"cert_file": f"{live}/tls.crt", "key_file": f"{live}/tls.key"}
         sidecar = new_sidecar(tls=tls | ({"client_ca_file": f"{live}/ca.crt"} if mutual else {}), **more)
-        sidecar.url, sidecar.client = f"https://{sidecar.web}", httpx2.Client(verify=ours.context(ours))
+        sidecar.url, sidecar.client = f"https://{sidecar.web}", httpx2.Client(verify=ours.context(ours), timeout=60)
         sidecar.start(wait=False)
         eventually(lambda: sidecar.client.get(f"{sidecar.url}/readyz").is_success, timeout=90)
         return sidecar
@@ -60,8 +61,8 @@ def reached(sidecar, trusted, showing):
             return channel.unary_unary(method)(b"", timeout=30)
 
     calls = [
-        lambda: httpx2.get(f"{sidecar.url}/readyz", verify=trusted.context(showing)).raise_for_status(),
-        lambda: httpx2.post(f"https://{sidecar.http}/v1/traces", json={}, verify=trusted.context(showing)),
+        lambda: httpx2.get(f"{sidecar.url}/readyz", verify=trusted.context(showing), timeout=60).raise_for_status(),
+        lambda: httpx2.post(f"https://{sidecar.http}/v1/traces", json={}, verify=trusted.context(showing), timeout=60),
         lambda: over_grpc(sidecar.grpc, EXPORT),
         lambda: over_grpc(sidecar.control, "/grpc.health.v1.Health/Check"),
     ]
@@ -105,8 +106,9 @@ def test_the_command_line_stops_an_agent_over_mutual_tls(secure, ours, tmp_path,
         OUTRIDER_CONTROL=f"grpcs://{sidecar.control}",
         **variables(ours),
     )
-    with running([sys.executable, "-c", AGENT], output, env=environment) as agent:
+    with running([sys.executable, "-c", BE_PATIENT + AGENT], output, env=environment) as agent:
         [listed] = eventually(lambda: sidecar.listed(status="running"), timeout=60)
+        eventually(lambda: sidecar.get("/api/sdks").json()["sdks"])
         stop = outrider("stop", listed["id"], "--url", sidecar.url, "--data-dir", sidecar.data_dir, env=variables(ours))
         assert (stop.returncode, agent.wait(60)) == (0, 0), stop.stderr
     assert output.read_text().splitlines() == [listed["id"], "stopped, and delivered: True"]

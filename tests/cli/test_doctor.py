@@ -34,6 +34,7 @@ def test_each_link_from_broken_to_healthy(new_sidecar, new_sink, launch, tmp_pat
     eventually(lambda: not_ok(doctor(sidecar)) == waiting | {"dialects": "fail"})
 
     send_run(sidecar, "suport")
+    eventually(lambda: sidecar.listed(agent_id="suport"))
     checks = doctor(sidecar)
     assert not_ok(checks) == waiting
     assert "the budget for support" in checks["budgets"]["finding"] and "seen: suport" in checks["budgets"]["fix"]
@@ -41,7 +42,7 @@ def test_each_link_from_broken_to_healthy(new_sidecar, new_sink, launch, tmp_pat
     send_run(sidecar, "support")
     launch(sidecar)
     cleanup.enter_context(prometheus(tmp_path, [sidecar.web]))
-    eventually(lambda: not not_ok(doctor(sidecar)))
+    eventually(lambda: not not_ok(doctor(sidecar)), timeout=90)
     assert "ok    sdks: 1 connected, from shop" in sidecar.cli("doctor").stdout
 
 

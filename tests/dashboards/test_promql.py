@@ -1,15 +1,18 @@
 """Every panel's queries, against a real Prometheus that scraped known traffic on two replicas."""
 
 import calendar
+import queue
 import re
 import time
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
+import grpc
 import pytest
 from prometheus_client import CollectorRegistry, Gauge, start_http_server
 from pytest import approx
 
+from outrider._internal.protocol.control_pb2 import FromSdk
 from outrider_core import catalogue
 from tests.dashboards.grafana import DASHBOARDS, ODD, interpolate, legend, panels
 from tests.outcomes.rig import evaluated, evaluation
@@ -20,14 +23,26 @@ from tests.support.spans import CHAT_USD, agent, attributes, chat, request, span
 
 pytestmark = pytest.mark.xdist_group("promql")
 
-# increase() extrapolates by up to one scrape of the seconds for which a series has existed.
-AGE_SECONDS, TOLERANCE = 20, 0.06
+# increase() extrapolates by up to 1.1 of the intervals between a series' scrapes.
+SCRAPES, TOLERANCE = 22, 0.06
+LATEST_SERIES = ("agent_trajectories_total", "agent_feedback_total", "agent_outcome_score_count")
 SAVED_USD = 800 * 0.075e-6  # gpt-4o-mini halves the price of cached input
 SHOP_USD, ODD_USD = 3 * CHAT_USD - SAVED_USD, 2 * CHAT_USD
 ALL_USD = SHOP_USD + ODD_USD
 
 
-def send_traffic(first, second):
+def hold_open(sidecar, trace_id, stack):
+    """As an SDK would. A run without its root would otherwise end after half a minute."""
+    outbox, channel = queue.Queue(), stack.enter_context(grpc.insecure_channel(sidecar.control))
+    outbox.put(FromSdk(hello={"service": "shop"}, joined=[trace_id]))
+    connect = channel.stream_stream("/outrider.control.v1.Control/Connect", FromSdk.SerializeToString)
+    stream = connect(iter(outbox.get, None))
+    stack.callback(stream.cancel)
+    stack.callback(outbox.put, None)
+    next(stream)
+
+
+def send_traffic(first, second, stack):
     def shop(version):
         return {"deployment.environment.name": "prod", "service.version": version}
 
@@ -43,6 +58,7 @@ def send_traffic(first, second):
         request(chat(partial, attrs=cached, at=(0, 1)), tool(partial, error="no"), partial, resource=shop("1")),
     )
     failed, unfinished = agent("shop", at=(0, 8), error="no"), agent("shop", span("has not ended"), at=(0, 8))
+    hold_open(second, unfinished.trace_id, stack)
     calls = [chat(failed, model="homemade", at=(0, 1)), chat(failed, None, model="homemade", at=(2, 3), error="no")]
     second.send(
         request(*calls, failed, resource=shop("2")),
@@ -116,7 +132,16 @@ def stand_ins(stack):
 class Scene:
     def __init__(self, peer, real, staged):
         self.peer, self.real, self.staged = peer, real, staged
-        self.time = time.time() - 1  # no scrape from before this is still under way
+        eventually(self._settle, timeout=90, every=0.5)
+
+    def _settle(self):
+        """Looks for a moment at which every target had just answered, and every series is old enough."""
+        self.time = time.time() - 1
+        scrapes = (f"min(count_over_time({name}[1h])) >= {SCRAPES}" for name in LATEST_SERIES)
+        if not self.peer.query(" and ".join(["min(up) == 1", *scrapes]), time=self.time):
+            return False
+        eventually(lambda: self.peer.query(f"min(timestamp(up)) > {self.time}"))  # no earlier scrape is under way
+        return self.peer.query("min(up) == 1", time=self.time)
 
     def expand(self, text, dashboard, **chosen):
         return interpolate(text, dashboard, **{"__rate_interval": "1h", "__range": "1h"} | chosen)
@@ -148,10 +173,9 @@ def scene(tmp_path_factory):
         peer = stack.enter_context(prometheus(tmp_path_factory.mktemp("prometheus"), real + staged))
         for one, value in series:
             one.set(value)
-        send_traffic(*sidecars)
+        send_traffic(*sidecars, stack)
         eventually(lambda: peer.query("sum(agent_trajectories_total) == 4 and sum(agent_invocations_total) == 5"))
         eventually(lambda: peer.query("sum(agent_feedback_total) == 3"))
-        time.sleep(AGE_SECONDS)
         yield Scene(peer, real, staged)
 
 

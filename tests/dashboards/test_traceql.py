@@ -41,7 +41,7 @@ def search(tmp_path_factory):
         try:
             prod = {"deployment.environment.name": "prod"}
             sidecar.start().send(*(request(*trajectory("shop"), resource=prod) for _ in range(120)))
-            eventually(lambda: sidecar.metrics.total("agent_trajectories_total") == 120)
+            eventually(lambda: sidecar.metrics.total("agent_trajectories_total") == 120, timeout=90)
             special = {
                 "failed": trajectory("shop", error="no"),
                 "slow": trajectory("shop", seconds=20),

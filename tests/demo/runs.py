@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+from tests.sdk.waiting import BE_PATIENT
 from tests.support.programs import eventually
 from tests.support.sidecar import clean_environment
 
@@ -17,7 +18,7 @@ def demo_program(sidecar, *arguments, without=()):
         OUTRIDER_CONTROL=sidecar.control,
         OUTRIDER_INGEST_TOKEN=sidecar.secret("ingest_token"),
     )
-    command = [sys.executable, "-c", program, "--speed", "10", *arguments]
+    command = [sys.executable, "-c", BE_PATIENT + program, "--speed", "10", *arguments]
     with subprocess.Popen(
         command, env=environment, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as process:

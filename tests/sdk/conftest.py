@@ -10,7 +10,7 @@ import outrider
 from tests.sdk.application import Application, environment_for
 from tests.sdk.fake_sidecar import FakeSidecar
 from tests.sdk.model_server import ModelServer
-from tests.sdk.waiting import until
+from tests.sdk.waiting import be_patient, until
 
 pytest.register_assert_rewrite("tests.sdk.stopping")
 
@@ -31,6 +31,7 @@ def sidecar() -> Iterator[FakeSidecar]:
 def app(sidecar: FakeSidecar, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Application]:
     """A process that has called `outrider.init()`, shared by a module's tests. The SDK must have had no complaint."""
     with closing(Application(environment_for(sidecar.port), tmp_path_factory.mktemp("app") / "stderr")) as process:
+        process.run(be_patient)
         process.run(outrider.init)
         until(lambda: sidecar.streams, "the control stream")
         yield process
@@ -48,9 +49,15 @@ def launch(tmp_path: Path) -> Iterator[Callable[..., Application]]:
     """Starts processes that have not called `init()`, given the sidecar's port and further environment variables."""
     numbers = itertools.count()
     with ExitStack() as stack:
-        yield lambda port, **variables: stack.enter_context(
-            closing(Application(environment_for(port, **variables), tmp_path / f"stderr-{next(numbers)}"))
-        )
+
+        def start(port: int, patient: bool = True, **variables: str) -> Application:
+            log = tmp_path / f"stderr-{next(numbers)}"
+            process = stack.enter_context(closing(Application(environment_for(port, **variables), log)))
+            if patient:
+                process.run(be_patient)
+            return process
+
+        yield start
 
 
 @pytest.fixture

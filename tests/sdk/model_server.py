@@ -10,8 +10,6 @@ A script in the prompt, such as `[[tag=run-1 tools=lookup mode=hang]]`, says how
     fails    fail only this many first requests of the tag, with 500
     framing  `gzip` the body, or end it by `close` instead of by length or chunks
 
-In a test: `with ModelServer() as server`. As a process: `python -m tests.sdk.model_server [PORT]` prints its URL, then
-a JSON line for each request, end and disconnect; `GET /log` lists them, and `POST /release/TAG` releases.
 Times are by `time.monotonic`, which all processes of one machine share.
 """
 
@@ -22,7 +20,6 @@ import gzip
 import json
 import re
 import ssl
-import sys
 import threading
 import time
 import uuid
@@ -41,6 +38,7 @@ from tests.sdk.model_answers import Answer, answer
 from tests.sdk.waiting import until
 
 _SCRIPT = re.compile(rb"\[\[(tag=[^\]]*)\]\]")
+_FAILURE = b'{"error": {"type": "scripted", "message": "The script asked for this failure."}}'
 _Head = tuple[int, list[tuple[str, str]]]
 
 
@@ -68,16 +66,13 @@ class Request:
 
 
 class ModelServer:
-    def __init__(
-        self, port: int = 0, tls: ssl.SSLContext | None = None, on_event: Callable[[str, Request], None] | None = None
-    ) -> None:
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
         self._log: dict[str, list[Request]] = defaultdict(list)
         self._released: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
-        self._on_event = on_event or (lambda event, request: None)
         self._loop = asyncio.new_event_loop()
         self._connections: set[asyncio.Task[Any] | None] = set()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        listening = asyncio.start_server(self._serve, "127.0.0.1", port, ssl=tls, backlog=1024)
+        listening = asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=tls, backlog=1024)
         self._server = self._loop.run_until_complete(listening)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
@@ -132,7 +127,6 @@ class ModelServer:
         task.cancel()
         if request.finished_at is None and request.disconnected_at is None:
             request.disconnected_at = time.monotonic()
-            self._on_event("disconnect", request)
 
     def _http1(self, writer: asyncio.StreamWriter, answering: dict[int, Any]) -> Callable[[bytes], None]:
         parser, head, body = h11.Connection(h11.SERVER), None, bytearray()
@@ -206,7 +200,6 @@ class ModelServer:
         port = writer.get_extra_info("peername")[1]
         request = Request(script.get("tag", ""), path, headers, version, port, trajectory_id, time.monotonic())
         self._log[request.tag].append(request)
-        self._on_event("request", request)
         return request, self._respond(request, script, json.loads(body) if body.startswith(b"{") else {})
 
     async def _respond(self, request: Request, script: dict[str, str], body: Any) -> AsyncIterator[_Head | bytes]:
@@ -217,7 +210,7 @@ class ModelServer:
         mode, status = None if tools else script.get("mode"), int(script.get("status", 200))
         if len(self._log[request.tag]) <= int(script.get("fails", 0)):
             mode, status = None, 500
-        reply = self._own_answer(request.path, status) or answer(request.path, body, tools)
+        reply = Answer("application/json", [_FAILURE]) if status >= 400 else answer(request.path, body, tools)
         headers = [("content-type", reply.content_type)]
         if script.get("framing") == "gzip":
             packed = gzip.compress(b"".join(reply.chunks))
@@ -236,29 +229,7 @@ class ModelServer:
             await asyncio.sleep(float(script.get("delay", 0)))
             yield chunk
         request.finished_at = time.monotonic()
-        self._on_event("end", request)
 
     async def _hold(self, request: Request) -> None:
         request.is_held = True
         await self._released[request.tag].wait()
-
-    def _own_answer(self, path: str, status: int) -> Answer | None:
-        if path.startswith("/release/"):
-            self.release(path.removeprefix("/release/"))
-        if path == "/log":
-            body: object = [dataclasses.asdict(each) for requests in self._log.values() for each in requests]
-        elif status >= 400:
-            body = {"error": {"type": "scripted", "message": "The script asked for this failure."}}
-        else:
-            return None
-        return Answer("application/json", [json.dumps(body).encode()])
-
-
-def _print_event(event: str, request: Request) -> None:
-    print(json.dumps({"event": event, **dataclasses.asdict(request)}), flush=True)
-
-
-if __name__ == "__main__":
-    with ModelServer(int(sys.argv[1]) if sys.argv[1:] else 0, on_event=_print_event) as running:
-        print(running.url, flush=True)
-        threading.Event().wait()

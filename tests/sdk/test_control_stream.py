@@ -33,13 +33,6 @@ def calling_repeatedly(client, url, text, name, calls):
     return run.trajectory_id
 
 
-def patient_for_verdicts():
-    """On a busy machine, a test's sidecar can take longer than the real limit."""
-    from outrider._internal.sidecar import link
-
-    link.VERDICT_SECONDS = link.FIRST_MESSAGE_SECONDS = PATIENCE_SECONDS
-
-
 def test_a_trace_is_reported_once_it_turns_out_to_be_agent_work_with_its_open_ancestors(app, sidecar):
     def program(name):
         tracer = trace.get_tracer("shop")
@@ -133,7 +126,6 @@ def test_a_budgeted_run_makes_no_call_past_the_verdict(launch, own_sidecar, mode
 
     own_sidecar.policy, own_sidecar.judge = Policy(budgeted_agents=["spender"]), judge
     app, tag = launch(own_sidecar.port), new_tag()
-    app.run(patient_for_verdicts)
     app.run(outrider.init)
     app.run(calling_repeatedly, client, model.url, prompt(new_tag()), "unbudgeted", 2)
 
@@ -146,7 +138,7 @@ def test_a_budgeted_run_makes_no_call_past_the_verdict(launch, own_sidecar, mode
 
 def test_a_missed_verdict_is_counted_once_and_not_waited_for_again_until_one_comes(launch, own_sidecar, model):
     own_sidecar.policy, own_sidecar.judge = Policy(every_agent_budgeted=True), lambda span: None
-    app = launch(own_sidecar.port)
+    app = launch(own_sidecar.port, patient=False)
     app.run(outrider.init)
     until(lambda: own_sidecar.streams, "the stream")
     own_sidecar.set_policy(own_sidecar.policy)
@@ -164,7 +156,6 @@ def test_a_missed_verdict_is_counted_once_and_not_waited_for_again_until_one_com
 
 def test_a_new_process_waits_for_the_holds_before_its_first_call(launch, own_sidecar, model):
     def program(url, text):
-        patient_for_verdicts()
         outrider.init()
         as_agent(clients.plain, url, text)
 
@@ -197,7 +188,7 @@ def test_with_no_sidecar_nothing_waits_and_each_trouble_is_told_once(launch, dea
 
 def test_a_sidecar_that_accepts_and_never_answers_holds_up_neither_the_run_nor_the_exit(launch, model):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        app = launch(silent.getsockname()[1])
+        app = launch(silent.getsockname()[1], patient=False)
         app.run(outrider.init)
 
         app.run(calling_repeatedly, clients.plain, model.url, prompt(tag := new_tag()), "bot", 100)
@@ -239,8 +230,8 @@ def test_after_a_restart_open_runs_are_reported_again_and_nothing_is_lost(launch
     assert stop_of(app.start(as_agent, clients.plain, model.url, prompt(meanwhile), name="spender")).reason == "held"
 
     with closing(FakeSidecar(own_sidecar.port)) as restarted:
-        starts = until(lambda: restarted.started[trajectory_id], "the starts")
-        assert [span.kind for span in starts] == ["invoke_agent", "chat"]
+        until(lambda: len(restarted.started[trajectory_id]) >= 2, "the starts")
+        assert [span.kind for span in restarted.started[trajectory_id]] == ["invoke_agent", "chat"]
         assert restarted.is_present(trajectory_id)
         cut(restarted, model, tag)
         stop_of(job)

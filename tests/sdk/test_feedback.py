@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
 import outrider
+from tests.sdk.waiting import PATIENCE_SECONDS
 
 RUN = "a" * 32
 
@@ -35,7 +36,7 @@ def give(samples, own_exporter, **options):
         provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter()))
     outrider.init(tracer_provider=provider, **options)
     outrider.feedback(RUN, 0.5, "So-so")
-    return outrider.flush()
+    return outrider.flush(PATIENCE_SECONDS)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from tests.sdk.fake_sidecar import FakeSidecar, decode, of_kind
 from tests.sdk.model_answers import TEXT
 from tests.sdk.model_server import new_tag, prompt
 from tests.sdk.stopping import stop_of
-from tests.sdk.waiting import PATIENCE_SECONDS, until
+from tests.sdk.waiting import BE_PATIENT, PATIENCE_SECONDS, until
 
 
 def one_run(**options):
@@ -145,7 +145,7 @@ except outrider.Stopped as stop:
     print(stop.reason)
 """
     tag = new_tag()
-    command = [sys.executable, "-W", "error", "-c", script, model.url, prompt(tag, mode="hang")]
+    command = [sys.executable, "-W", "error", "-c", BE_PATIENT + script, model.url, prompt(tag, mode="hang")]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, env=environment_for(own_sidecar.port), text=True, **output) as process:
         try:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from wsgiref.simple_server import make_server
 
@@ -24,14 +25,17 @@ from tests.sdk.fake_sidecar import of_kind
 from tests.sdk.model_answers import TEXT
 from tests.sdk.model_server import new_tag, prompt
 from tests.sdk.stopping import cut, stop_of
-from tests.sdk.waiting import PATIENCE_SECONDS, until
+from tests.sdk.waiting import PATIENCE_SECONDS, be_patient, until
+
+post = partial(httpx2.post, timeout=PATIENCE_SECONDS)
 
 
 def ask(url, text):
     """With a client of its own, since a forked child must not share its parent's connections."""
+    be_patient()
     outrider.init()
     body = {"model": "gpt-4o", "messages": [{"role": "user", "content": text}]}
-    reply = httpx2.post(f"{url}/v1/chat/completions", json=body, timeout=PATIENCE_SECONDS)
+    reply = post(f"{url}/v1/chat/completions", json=body)
     return reply.json()["choices"][0]["message"]["content"]
 
 
@@ -216,7 +220,7 @@ def serve_wsgi(url):
 
 def calling_agent(address, text, user="u-7"):
     with outrider.agent("support-bot", user_id=user, session_id="s 42"):
-        replies = [httpx2.post(address, content=text, timeout=PATIENCE_SECONDS) for _ in range(2)]
+        replies = [post(address, content=text) for _ in range(2)]
         return [(reply.status_code, reply.json()) for reply in replies]
 
 
@@ -244,7 +248,7 @@ def test_a_stop_reaches_another_service_which_answers_409_and_lives_on(app, side
         "u-7",
         "s 42",
     ]
-    assert httpx2.post(address, content=prompt(new_tag())).json() == TEXT
+    assert post(address, content=prompt(new_tag())).json() == TEXT
 
 
 def test_a_hold_on_the_calling_agent_applies_in_the_other_service(own_sidecar, model, launch):
@@ -252,21 +256,21 @@ def test_a_hold_on_the_calling_agent_applies_in_the_other_service(own_sidecar, m
     address, tag = start_service(launch, own_sidecar, model, serve_asgi), new_tag()
     headers = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-00", "baggage": "gen_ai.agent.name=remote"}
 
-    reply = httpx2.post(address, content=prompt(tag), headers=headers)
+    reply = post(address, content=prompt(tag), headers=headers)
 
     assert (reply.status_code, reply.json()["reason"], model.requests(tag)) == (409, "held", [])
-    assert httpx2.post(address, content=prompt(tag), headers={"traceparent": "junk", "baggage": "=,;%"}).json() == TEXT
+    assert post(address, content=prompt(tag), headers={"traceparent": "junk", "baggage": "=,;%"}).json() == TEXT
 
 
 def test_a_wsgi_response_that_has_begun_is_broken_off_and_the_worker_lives_on(own_sidecar, model, launch):
     address, tag = start_service(launch, own_sidecar, model, serve_wsgi), new_tag()
     with ThreadPoolExecutor() as pool:
-        reply = pool.submit(httpx2.post, f"{address}/early", content=prompt(tag, mode="hang"), timeout=PATIENCE_SECONDS)
+        reply = pool.submit(post, f"{address}/early", content=prompt(tag, mode="hang"))
 
         cut(own_sidecar, model, tag)
 
         assert reply.result().text == "thinking"
-    assert httpx2.post(address, content=prompt(new_tag())).json() == TEXT
+    assert post(address, content=prompt(new_tag())).json() == TEXT
 
 
 def test_other_requests_of_a_stopped_run_pass_and_keep_their_own_baggage(app, model):
@@ -275,7 +279,7 @@ def test_other_requests_of_a_stopped_run_pass_and_keep_their_own_baggage(app, mo
 
         with outrider.agent("support-bot") as run:
             Operator().stop(run.trajectory_id)
-            reply = httpx2.post(f"{url}/survey/1/responses", content=text, headers={"baggage": "shop=7"})
+            reply = post(f"{url}/survey/1/responses", content=text, headers={"baggage": "shop=7"})
         return reply.status_code, run.trajectory_id
 
     tag = new_tag()
@@ -291,7 +295,7 @@ def test_a_host_outside_is_not_told_the_user(launch, own_sidecar, model):
         outrider.init(propagate_to=["*.partner.example"])
         with outrider.agent("support-bot", user_id="u-7"):
             # The model server plays the proxy, so the name is never looked up.
-            httpx2.post(f"http://{host}/v1/chat/completions", json={"messages": [text]}, proxy=proxy)
+            post(f"http://{host}/v1/chat/completions", json={"messages": [text]}, proxy=proxy)
 
     app, tag = launch(own_sidecar.port), new_tag()
     for host in ("api.vendor.example", "llm.partner.example", "gateway.ai.svc.cluster.local"):
@@ -304,7 +308,7 @@ def test_a_host_outside_is_not_told_the_user(launch, own_sidecar, model):
 def test_a_request_outside_any_run_is_left_alone(app, model):
     def program(url, text):
         with trace.get_tracer("shop").start_as_current_span("checkout"):
-            httpx2.post(f"{url}/orders", content=text)
+            post(f"{url}/orders", content=text)
 
     tag = new_tag()
     app.run(program, model.url, prompt(tag))
