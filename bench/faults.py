@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,13 @@ from typing import Any
 import grpc
 import psutil
 
-from bench.faults_rig import SAMPLING, Tempo, Traffic, audit, serving
+from bench.faults_rig import SAMPLING, Tempo, Traffic, audit, destination, serving
 from bench.peers import wait_until
 from outrider_core.words import DAY
 from outrider_store import retention
 
 _clock = import_module("tests.faults.faked_clock")
+_postgres = import_module("tests.support.postgres").postgres
 
 _RATE = 1_000
 _DISK_BYTES = 300 * 10**6
@@ -29,8 +30,8 @@ _MOST_GROWTH_MB = 10
 
 def kills(directory: Path, settings: dict[str, Any], options: argparse.Namespace) -> str:
     """`kill -9`: one in four while it starts, one in four while it catches up, the rest at any time."""
-    tempo, traffic, chance = Tempo(), Traffic(), random.Random(options.seed)
-    with serving(directory, tempo, **settings) as sidecar:
+    traffic, chance = Traffic(), random.Random(options.seed)
+    with destination(directory, options.real_tempo) as tempo, serving(directory, tempo, **settings) as sidecar:
         with traffic.flowing(sidecar.grpc, _RATE):
             start_seconds, cost = 3.0, 0.0
             for number in range(options.kills):
@@ -62,7 +63,10 @@ def restarts(directory: Path, settings: dict[str, Any], options: argparse.Namesp
                 began = time.monotonic()
                 sidecar.terminate()
                 longest = max(longest, time.monotonic() - began)
-                if not settings and (left := traffic.taken - len(traffic.ordinary & tempo.ids.keys())) > 0:
+                if (
+                    "sampling" not in settings
+                    and (left := traffic.taken - len(traffic.ordinary & tempo.ids.keys())) > 0
+                ):
                     sys.exit(f"FAILED: {left} requests were left behind")
             sidecar.start()
         audit(sidecar, traffic, tempo)
@@ -158,6 +162,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fault", action="append", choices=_FAULTS, help="default: all")
     parser.add_argument("--sampling", action="append", choices=("off", "on"), help="default: a run with each")
+    parser.add_argument("--postgresql", action="store_true", help="as the store, on a server of the run's own")
+    parser.add_argument("--real-tempo", action="store_true", help="for the kills; needs `tempo`")
     parser.add_argument("--kills", type=int, default=50, help="in each run")
     parser.add_argument("--restarts", type=int, default=5)
     parser.add_argument("--requests", type=int, default=180_000, help="while Tempo is away: 50 a second for an hour")
@@ -165,8 +171,11 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     for name in options.fault or _FAULTS:
         for sampling in options.sampling or ("off", "on"):
-            with tempfile.TemporaryDirectory() as folder:
-                result = _FAULTS[name](Path(folder), {"sampling": SAMPLING} if sampling == "on" else {}, options)
+            settings: dict[str, Any] = {"sampling": SAMPLING} if sampling == "on" else {}
+            with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+                if options.postgresql:
+                    settings["store"] = {"url": stack.enter_context(_postgres())}
+                result = _FAULTS[name](Path(folder), settings, options)
             print(f"{name}, sampling {sampling}: {result}; nothing lost, totals exact", flush=True)
 
 

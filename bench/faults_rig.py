@@ -1,19 +1,21 @@
 """What the fault runs share: traffic that remembers its ids, a destination that does too, and the final audit."""
 
 import os
-import sqlite3
 import sys
 import threading
 import time
+from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
 import grpc
+import httpx2
+import yaml
 
 from bench import peers
 from bench.gauging import expect
@@ -21,6 +23,7 @@ from bench.load import Load
 from bench.senders import SERVICE
 from outrider_core.sampling.verdicts import DROPPED
 from outrider_core.wire import Envelope, IdRequest, Resource, Span, attribute
+from outrider_store.database import Database
 
 # The tests' `outrider serve`, which can start again on the same ports.
 Sidecar: Any = import_module("tests.support.sidecar").Sidecar
@@ -54,6 +57,29 @@ class Tempo(peers.Destination):
         with self._lock:
             note_ids(request, self.ids)
         return b""
+
+    def span_ids(self, trace_id: bytes) -> set[bytes]:
+        return self.ids.get(trace_id, set())
+
+
+class RealTempo:
+    def __init__(self, peer: Any) -> None:
+        self._peer = peer
+        self.endpoint: str = peer.forward
+
+    def span_ids(self, trace_id: bytes) -> set[bytes]:
+        with suppress(httpx2.HTTPStatusError):  # it does not have the trace
+            return {b64decode(span["spanId"]) for span in self._peer.trace(trace_id)}
+        return set()
+
+
+@contextmanager
+def destination(directory: Path, is_real: bool) -> Iterator[Tempo | RealTempo]:
+    if not is_real:
+        yield Tempo()
+        return
+    with import_module("tests.support.tempo").tempo(directory) as peer:
+        yield RealTempo(peer)
 
 
 class Traffic:
@@ -138,7 +164,7 @@ class Traffic:
 
 
 @contextmanager
-def serving(directory: Path, tempo: Tempo, **settings: Any) -> Iterator[Any]:
+def serving(directory: Path, tempo: Tempo | RealTempo, **settings: Any) -> Iterator[Any]:
     """Not started yet."""
     sidecar = Sidecar(directory, forward={"endpoint": tempo.endpoint}, **settings)
     try:
@@ -151,8 +177,9 @@ def serving(directory: Path, tempo: Tempo, **settings: Any) -> Iterator[Any]:
 
 
 def query(sidecar: Any, statement: str) -> list[Any]:
-    with closing(sqlite3.connect(f"file:{sidecar.data_dir / 'outrider.db'}?mode=ro", uri=True)) as store:
-        return store.execute(statement).fetchall()
+    url = yaml.safe_load(sidecar.config_file.read_text()).get("store", {}).get("url")
+    with closing(Database(url or sidecar.data_dir / "outrider.db")) as store, store.reading() as connection:
+        return [tuple(row) for row in connection.exec_driver_sql(statement)]
 
 
 def audit_counters(sidecar: Any, traffic: Traffic, timeout: float = 120) -> None:
@@ -176,18 +203,16 @@ def audit_counters(sidecar: Any, traffic: Traffic, timeout: float = 120) -> None
     expect("the ledger's cost", cost, totals.cost)
 
 
-def audit_forwarding(traffic: Traffic, tempo: Tempo, dropped: set[bytes]) -> None:
-    def missing() -> list[str]:
-        lacking = (one for one, ids in traffic.ids.items() if not ids <= tempo.ids.get(one, set()))
-        return [one.hex() for one in lacking if one not in dropped]
-
-    deadline = time.monotonic() + 60
-    while missing() and time.monotonic() < deadline:
+def audit_forwarding(traffic: Traffic, tempo: Tempo | RealTempo, dropped: set[bytes]) -> None:
+    missing, deadline = traffic.ids.keys() - dropped, 0.0
+    while missing := {one for one in missing if not traffic.ids[one] <= tempo.span_ids(one)}:
+        if time.monotonic() > (deadline := deadline or time.monotonic() + 60):
+            break
         time.sleep(0.2)
-    expect("the traces that lack a span in Tempo", missing(), [])
+    expect("the traces that lack a span in Tempo", [one.hex() for one in missing], [])
 
 
-def audit(sidecar: Any, traffic: Traffic, tempo: Tempo, timeout: float = 120) -> None:
+def audit(sidecar: Any, traffic: Traffic, tempo: Tempo | RealTempo, timeout: float = 120) -> None:
     """For a store that retention has left alone."""
     audit_counters(sidecar, traffic, timeout)
     totals, runs = traffic.totals, traffic.ids.keys() - traffic.ordinary
