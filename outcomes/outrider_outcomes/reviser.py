@@ -77,9 +77,8 @@ class Reviser:
         """Returns all their texts, and those that changed. Once its trajectory is gone, a text stays as it is."""
         before, logged = revision.texts(), revision.logged()
         changed, to_judge, examiner = {}, [], self._examiner
-        for head, stored in revision.evidence():
-            if head.erased:
-                continue
+        to_read = [head for head in revision.heads if (head.due or head.id in logged) and not head.erased]
+        for head, stored in revision.evidence(to_read):
             old = before.get(head.number, NO_TEXTS)
             lines = logged.get(head.id, ()) if logged and self._core.keeps_content(head.service) else ()
             request, response = self._read(head, stored, lines, old)

@@ -45,6 +45,7 @@ class Head(NamedTuple):
     anomalies: str
     start_ns: int
     erased: bool
+    due: bool  # otherwise it has only had a remark or a log event
 
 
 class Texts(NamedTuple):
@@ -137,11 +138,11 @@ class Revision:
         # First, so that what arrives from now on is either read below or is news again.
         with_keys(connection, "DELETE FROM outcome_news WHERE id IN ({rows})", self._ids)
 
-    def evidence(self) -> Iterator[tuple[Head, Evidence]]:
+    def evidence(self, wanted: Sequence[Head]) -> Iterator[tuple[Head, Evidence]]:
         """Of those whose trajectory is still stored. A few at a time, so that the memory is used again while warm."""
         view = span_viewer()
-        for at in range(0, len(self.heads), _AT_A_TIME):
-            heads, rows = self.heads[at : at + _AT_A_TIME], defaultdict(list)
+        for at in range(0, len(wanted), _AT_A_TIME):
+            heads, rows = wanted[at : at + _AT_A_TIME], defaultdict(list)
             for row in with_keys(self._connection, _SEGMENTS, [head.id for head in heads]):
                 rows[row[0]].append(row)
             yield from ((head, Evidence(rows[head.id], self._spans, view)) for head in heads if head.id in rows)

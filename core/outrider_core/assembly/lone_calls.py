@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from operator import attrgetter
 
 from outrider_core.assembly import sameness
 from outrider_core.assembly.trajectory import Trajectory
@@ -12,6 +13,7 @@ _UNINDEXED_TRACES = 1_000
 _CANDIDATES = 64
 # In place of the input count: for the calls that have none, and for all the calls of a service.
 _NO_INPUT, _ANY_INPUT = 0, None
+_parent = attrgetter("parent")
 
 
 @dataclass(slots=True, frozen=True)
@@ -74,20 +76,19 @@ class LoneCalls:
         self._taken: dict[tuple[bytes, str | None], bytes] = {}
 
     def match(self, trace_id: bytes, steps: list[Step], twins: list[Twin]) -> None:
-        if self._unindexed is not None:
-            self._unindexed.append((trace_id, steps))
-            for step in steps:
-                if not step.parent and step.kind is MODEL:
-                    earlier, self._unindexed = self._unindexed, None
-                    for entry in earlier:
-                        self._index(*entry, twins)
-                    break
+        calls = [step for step in steps if step.kind is MODEL]
+        if self._unindexed is None:
+            self._index(trace_id, calls, twins)
             return
-        self._index(trace_id, steps, twins)
+        self._unindexed.append((trace_id, calls))
+        if not all(map(_parent, calls)):
+            earlier, self._unindexed = self._unindexed, None
+            for entry in earlier:
+                self._index(*entry, twins)
 
-    def _index(self, trace_id: bytes, steps: list[Step], twins: list[Twin]) -> None:
-        for step in steps:
-            if step.kind is not MODEL or not step.end:
+    def _index(self, trace_id: bytes, calls: list[Step], twins: list[Twin]) -> None:
+        for step in calls:
+            if not step.end:
                 continue
             entry = (trace_id, step)
             if step.parent:
