@@ -13,6 +13,7 @@ from outrider_access.guard import Guard
 from outrider_cli.config import Settings
 from outrider_cli.diagnosis import Diagnosis
 from outrider_cli.http_server import HttpServer
+from outrider_cli.last_scrapes import LastScrapes
 from outrider_cli.outcome_log import attach_outcome_log
 from outrider_cli.reloading import Reloader
 from outrider_control.control import Control
@@ -87,7 +88,8 @@ class Sidecar:
             outcomes.routes(self.outcomes, control, pipeline.saved),
             reports.routes(store, diagnosis.run),
         ]
-        web = create_app(guard, settings.web, receiver.exposition.scrape, lambda: self._ready, routers)
+        self._scrapes = LastScrapes(receiver.exposition)
+        web = create_app(guard, settings.web, self._scrapes.scrape, lambda: self._ready, routers)
         otlp = HttpListener(intake, guard, settings.otlp_http, limit, health).app
         self._http = [
             HttpServer(otlp, settings.otlp_http, "--otlp-http", tls),
@@ -130,6 +132,7 @@ class Sidecar:
 
             await stop.wait()
             log.info("stopping")
+            scrapers = self._scrapes.regulars() if self.control.peers.about else {}
             self._ready, self._is_stopping = False, True
             for chore in chores:
                 chore.cancel()
@@ -151,6 +154,10 @@ class Sidecar:
             journal.cancel()
         self.store.database.cut_connections()
         self.store.database.close()
+        if scrapers:
+            receiver.health.gauges.clear()  # its open trajectories are another replica's by now
+            only_metrics = create_app(self.guard, self.settings.web, self._scrapes.scrape, lambda: False, [])
+            await self._scrapes.serve(HttpServer(only_metrics, self.settings.web, "--web", self.settings.tls), scrapers)
 
     async def _assemble(self) -> None:
         if not self.store.was_there_at_start:

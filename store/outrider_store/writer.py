@@ -95,10 +95,6 @@ class Writer:
                 return {}
         return self.load(wanted[::2]) | self.load(wanted[1::2])
 
-    def collect_mail(self) -> tuple[list[int], dict[bytes, list[Step]]]:
-        with self._source.reading() as connection:
-            return mail.collect(connection, self._name)
-
     def sessions(self, keys: Collection[SessionKey], to_change: bool = True) -> dict[SessionKey, Session]:
         """In a round, those to be changed stay locked until the save, so that no two replicas begin one session."""
         with self._source.reading() as connection:
