@@ -223,7 +223,9 @@ class Trajectory(msgspec.Struct, gc=False, eq=False):
         """The open model spans, less those that wrap or shadow another."""
         in_flight = [step for step in self.open.values() if step.kind is MODEL]
         recent = [step for step in self.received[-32:] if step.kind is MODEL]
-        wrappers = {step.parent for step in in_flight} | self.distinct.blocked.keys()
+        # An HTTP or a client's instrumentor may lie between, with a span that is plain or not yet marked.
+        marked = Ancestry(self.steps, lambda step: step.kind > ENTRY)
+        wrappers = {marked.nearest(step.parent) for step in in_flight} | self.distinct.blocked.keys()
         return [
             call
             for call in in_flight
