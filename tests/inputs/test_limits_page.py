@@ -45,7 +45,7 @@ FIXED = {
     "Ordinary spans, packed, whose trace has shown no agent work yet": "outrider_core.assembly.strays:GENERATION_BYTES",
     "Nodes in a drawn graph": "outrider_core.replay.graphs:MOST_NODES",
     "The URL and headers, also on the OTLP port": "outrider_cli.bounded_http:LARGEST_HEAD",
-    "A request's body": "outrider_web.orders:_LARGEST_BODY",
+    "A request's body": "outrider_web.bodies:_LARGEST_BODY",
     "Text in one page of outcomes": "outrider_web.outcomes:_LARGEST_PAGE",
     "Alerts in one webhook": longest(Webhook, "alerts"),
     "Users in one erasure": longest(EraseBody, "user_ids"),
