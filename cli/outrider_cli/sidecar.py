@@ -20,13 +20,12 @@ from outrider_control.control import Control
 from outrider_control.ports import Ports
 from outrider_control.sdks import Sdks
 from outrider_control.service import ControlService
-from outrider_core import catalogue
 from outrider_receiver.otlp.grpc_listener import grpc_listener
 from outrider_receiver.otlp.http_listener import HttpListener
 from outrider_receiver.receiver import Receiver
-from outrider_store import retention
 from outrider_store.database import StoreError
 from outrider_store.membership import Superseded
+from outrider_store.pruning import Pruner
 from outrider_store.store import Store
 from outrider_web import active, orders, outcomes, pages, reports, streams, trajectories
 from outrider_web.app import create_app
@@ -71,8 +70,8 @@ class Sidecar:
         self._configuration = configuration
         self._ready = self._is_stopping = False
         self._opened = asyncio.Event()
-        self._store_bytes = 0
-        health.gauges += [control.readings, lambda: [(catalogue.STORE_BYTES, (), self._store_bytes)]]
+        self._pruner = Pruner(store, self.outcomes.prune, settings.outcomes.max_size)
+        health.gauges += [control.readings, self._pruner.readings]
 
         limit, tls, diagnosis = (
             settings.max_request_size,
@@ -118,7 +117,7 @@ class Sidecar:
                     await asyncio.wait_for(self._await_opening(), _STALLED_SECONDS)
             sampling = tasks.create_task(receiver.sample())
             reloading = self._configuration.run(self._reconfigure)
-            periodic = (receiver.forwarder.run(), self.control.run(), reloading, self._prune())
+            periodic = (receiver.forwarder.run(), self.control.run(), reloading, self._pruner.run())
             chores = [tasks.create_task(work) for work in periodic]
             chores.append(tasks.create_task(self.guard.secrets.follow_files()))
             chores.append(tasks.create_task(self.outcomes.run()))
@@ -221,14 +220,3 @@ class Sidecar:
             "OTLP on %s (gRPC) and %s (HTTP); data in %s", settings.otlp_grpc, settings.otlp_http, settings.data_dir
         )
         log.info("ready: metrics at %s://%s/metrics", "https" if settings.tls else "http", settings.web.local)
-
-    async def _prune(self) -> None:
-        database = self.store.database
-        while True:
-            try:
-                self._store_bytes = await asyncio.to_thread(
-                    lambda: retention.prune_in_turn(database, self.settings.store, retention.trusted_time(database))
-                )
-            except StoreError as error:
-                log.warning("cannot delete old trajectories: %s", error)
-            await asyncio.sleep(retention.EVERY)

@@ -195,6 +195,7 @@ SAMPLED_BYTES = _own(
 SPOOL_BYTES = _own("outrider_sampling_spool_bytes", "gauge", "Size of the spans that wait for a sampling decision.")
 SPOOL_LIMIT = _own("outrider_sampling_spool_limit_bytes", "gauge", "Size at which sampling's spool is full.")
 SPOOL_TRACES = _own("outrider_sampling_waiting_traces", "gauge", "Traces in sampling's spool.")
+SPOOL_LOST = _own("outrider_sampling_lost_spans_total", "counter", "Spans that could not be read from a damaged spool.")
 FOLDED = _own("outrider_folded_label_sets_total", "counter", "Times that a label set was folded into `other`.")
 
 STOPS = _counter(

@@ -93,8 +93,9 @@ def sidecar(site: Site) -> Dashboard:
         _flow("Sampled trajectories", catalogue.SAMPLED_TRAJECTORIES),
         _flow("Sampled spans", catalogue.SAMPLED_SPANS),
         _flow("Sampled bytes", catalogue.SAMPLED_BYTES, BYTES),
-        _level("Waiting traces", catalogue.SPOOL_TRACES, COUNT).no_value("sampling is off").span(12),
-        _fill("Spool", "sampling.max_spool_size", _SPOOL_FILL).no_value("sampling is off").span(12),
+        _level("Waiting traces", catalogue.SPOOL_TRACES, COUNT).no_value("sampling is off"),
+        _fill("Spool", "sampling.max_spool_size", _SPOOL_FILL).no_value("sampling is off"),
+        _flow("Damaged spool", catalogue.SPOOL_LOST),
     )
     add_row(
         dashboard,

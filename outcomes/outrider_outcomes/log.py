@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import Connection
 
-from outrider_core import catalogue, log_events
+from outrider_core import log_events
 from outrider_core import steady_time as time
 from outrider_core.assembly.changes import Changes
 from outrider_core.catalogue import Reading
@@ -27,7 +27,7 @@ from outrider_outcomes.reviser import Reviser
 from outrider_outcomes.settings import OutcomeSettings
 from outrider_outcomes.threads import in_thread
 from outrider_store import outcome_arrivals as arrivals
-from outrider_store import outcome_retention, outcome_seeking, outcome_tallies, retention
+from outrider_store import outcome_retention, outcome_seeking, outcome_tallies
 from outrider_store.database import StoreError
 from outrider_store.outcome_erasure import erase_users
 from outrider_store.store import Store
@@ -68,7 +68,7 @@ class OutcomeLog:
         self._reviser = Reviser(database, writer, settings, core)
         self._found = Found()
         self._tallies: list[tuple[int, bytes]] = []
-        self._last_tally = self._bytes = 0
+        self._last_tally = 0
         self._wake, self._next_round = asyncio.Event(), asyncio.Event()
 
     def read(self, request: bytes, tenant: str, is_logs: bool, arrived: float) -> Iterator[None]:
@@ -127,13 +127,11 @@ class OutcomeLog:
             self.judge.reprice(core.prices)
 
     def readings(self) -> Iterator[Reading]:
-        yield catalogue.OUTCOME_BYTES, (), self._bytes
         yield from self.judge.readings() if self.judge else ()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_revising())
-            tasks.create_task(self._keep_pruning())
             if self.judge:
                 tasks.create_task(self.judge.run())
 
@@ -164,14 +162,6 @@ class OutcomeLog:
         if tallies:
             self._tallies += tallies
             self._last_tally = tallies[-1][0]
-
-    async def _keep_pruning(self) -> None:
-        while True:
-            try:
-                self._bytes = await in_thread(lambda: self.prune(retention.trusted_time(self._database)))
-            except StoreError as error:
-                log.warning("cannot delete old outcomes: %s", error)
-            await asyncio.sleep(retention.EVERY)
 
     def prune(self, now: float) -> int:
         """Blocks. Returns the size of what stays."""

@@ -250,7 +250,7 @@ def _tune_sqlite(connection: Any, _: object) -> None:
     # FULL, because the journal forgets what a commit has covered.
     connection.executescript(
         "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-2000;"
-        "PRAGMA wal_autocheckpoint=16000; PRAGMA journal_size_limit=134217728"
+        "PRAGMA wal_autocheckpoint=16000; PRAGMA journal_size_limit=67108864"
     )
 
 

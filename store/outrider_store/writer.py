@@ -19,6 +19,7 @@ from outrider_core.step import Step, unpack_steps
 from outrider_store import mail
 from outrider_store.database import Database, Round, StoreError, Unstorable, with_keys, with_rows
 from outrider_store.membership import Superseded
+from outrider_store.numbering import numbered
 from outrider_store.packing import SUMMARY_COLUMNS, pack_spans, summary_from
 from outrider_store.spend import KEY_BYTES
 from outrider_store.tables import baselines, checkpoints
@@ -29,7 +30,7 @@ _ROW_BYTES = 300
 _BLANK = -1
 _SUMMARY = ", ".join(SUMMARY_COLUMNS)
 _SAVE_SUMMARIES = f"""
-    INSERT INTO trajectories (version, saved_at, bytes, owner, {_SUMMARY}) VALUES {{rows}}
+    INSERT INTO trajectories (number, version, saved_at, bytes, owner, {_SUMMARY}) VALUES {{rows}}
     ON CONFLICT (id) DO UPDATE SET bytes = trajectories.bytes + excluded.bytes, marks = NULL,
         {", ".join(f"{name} = excluded.{name}" for name in ("version", "saved_at", "owner", *SUMMARY_COLUMNS[1:]))}
     WHERE trajectories.version = excluded.version - 1
@@ -173,6 +174,7 @@ class Writer:
             (one.version, now, size, self._name if changes.marks.get(one.summary.id) else None, *astuple(one.summary))
             for one, size in zip(updates, sizes, strict=True)
         ]
+        rows = numbered(connection, rows, [one.summary.start_ns for one in updates])
         numbers: dict[bytes, int] = dict(with_rows(connection, _SAVE_SUMMARIES, rows))
         segments, refused = [], {}
         for change, spans in zip(updates, packed, strict=True):
@@ -180,6 +182,7 @@ class Writer:
                 refused[change.summary.id] = _steps_with_spans(change)
             elif change.steps:
                 segments.append((number, change.version, change.steps, spans))
+        segments.sort()
         with_rows(connection, "INSERT INTO segments (trajectory, version, steps, spans) VALUES {rows}", segments)
         mail.send(connection, self._name, refused)
         changes.refused.update(refused)

@@ -85,6 +85,12 @@ def test_filters_and_pages(rig):
     assert (first[0].status, len({one.id for one in first + rest}), last) == ("running", 3, None)
 
 
+def test_those_of_one_save_are_listed_by_their_starts(rig):
+    places = (*range(1, 40, 2), *range(0, 40, 2))
+    rig.send(*(request(*run(f"run-{place}", at=(place / 1_000, 60))) for place in places)).save()
+    assert [one["name"] for one in rig.listed()] == [f"run-{place}" for place in reversed(range(40))]
+
+
 def test_a_save_is_all_or_nothing_and_may_be_repeated(rig):
     finish(rig.send(request(*run())).assembler.settle(0))
     changes, checkpoint = rig.assembler.take_changes(), Checkpoint(1, b"state", False)
