@@ -36,6 +36,7 @@ def test_the_active_list_is_frozen_sorted_and_filtered(page, visit, shared_sidec
     visit("trajectories?q=listed-")
     names = page.locator(".lead th a")
     expect(names).to_have_text(["listed-big", "listed-small"])
+    expect(page.get_by_text("Scopes: all")).to_be_visible()  # or the jump in time would cut its request off
     unfinished(shared_sidecar, "listed-huge", 15)
     page.clock.run_for(31_000)
     expect(names).to_have_count(2)
@@ -103,6 +104,24 @@ def test_an_unknown_id_a_lost_connection_and_an_expired_sign_in_say_so(page, vis
     page.context.clear_cookies()
     button(page, "Refresh").click()
     shows(page.get_by_role("alert"), "sign-in has expired")
+
+
+def test_a_twin_that_is_merged_while_a_long_run_loads_counts_once(page, visit, shared_sidecar):
+    root = agent()
+    outer = chat(root)
+    inner = chat(outer)
+
+    def merge_first(route):
+        shared_sidecar.send(request(inner))
+        eventually(lambda: inner.span_id.hex() in str(shared_sidecar.show(root.trace_id)))
+        route.continue_()
+
+    page.route("**/frame?after=0", merge_first)
+    path = store(shared_sidecar, outer, *(tool(root) for _ in range(500)))
+    eventually(lambda: shared_sidecar.show(root.trace_id)["steps"] == 501)
+    visit(path)
+    shows(page.locator(".player"), "1,004 events")
+    expect(page.locator(".run > .facts dd").nth(1)).to_have_text("1")
 
 
 def test_markup_stays_text(page, visit, shared_sidecar):

@@ -74,7 +74,10 @@ function asTree(rows) {
     entry(below, row.item.id, () => []);
   }
   const [ordered, stack] = [/** @type {Progress[]} */ ([]), tops.reverse()];
-  for (let row; (row = stack.pop()); ordered.push(row)) stack.push(...(below.get(row.item.id) ?? []).reverse());
+  for (let row; (row = stack.pop()); ordered.push(row)) {
+    // One by one: a long run has more steps than a call can have arguments.
+    for (const child of (below.get(row.item.id) ?? []).reverse()) stack.push(child);
+  }
   return ordered;
 }
 

@@ -84,6 +84,8 @@ export class Feed {
     for (const group of /** @type {const} */ (["cards", "steps", "content"])) {
       /** @type {Map<string, unknown>} */
       const known = recording[group];
+      // A frame from the start does not name what has gone since a long run's first sketch.
+      if (!this.#version) known.clear();
       for (const [id, value] of Object.entries(frame[group])) value ? known.set(id, value) : known.delete(id);
     }
     const fresh = frame.events.filter((event) => event.seq > this.#seq);

@@ -2,8 +2,8 @@
 /** @import { Card } from "../types.js" */
 import { entry } from "./replay.js";
 
-export const [WIDTH, HEIGHT, TILE_HEIGHT, GUTTER, COLUMN] = [184, 88, 30, 68, 208];
-const [SHOWN, GAP_MS, STAGGER, SPACE] = [3, 10_000, 34, 10];
+export const [WIDTH, HEIGHT, TILE_HEIGHT] = [184, 88, 30];
+const [GUTTER, COLUMN, SHOWN, GAP_MS, STAGGER, SPACE] = [68, 208, 3, 10_000, 34, 10];
 
 /**
  * A card, or a tile that folds several.
@@ -28,15 +28,19 @@ function boxesOf(cards, isOpen) {
     }
     return found.size;
   }
-  const tops = [...(below.get("") ?? [])];
-  reach(tops);
+  const tops = new Set(below.get(""));
+  reach([...tops]);
   // What is left lies on a cycle of parents.
-  for (const card of cards.values()) if (!reached.has(card)) reach([tops[tops.push(card) - 1]]);
+  for (const card of cards.values()) {
+    if (reached.has(card)) continue;
+    tops.add(card);
+    reach([card]);
+  }
 
   /** @type {Box[]} */
   const boxes = [];
   /** @type {[Card[], Box | undefined][]} */
-  const families = [[tops, undefined]];
+  const families = [[[...tops], undefined]];
   for (const [family, parent] of families) {
     const depth = parent ? parent.depth + 1 : 0;
     const nested = depth > 0 && depth % (SHOWN + 1) === 0;
@@ -50,7 +54,7 @@ function boxesOf(cards, isOpen) {
     for (const card of isOpen(key) ? family : family.slice(0, kept)) {
       const box = { card, depth, parent, x: 0, y: 0 };
       boxes.push(box);
-      families.push([(below.get(card.item.id) ?? []).filter((child) => !tops.includes(child)), box]);
+      families.push([(below.get(card.item.id) ?? []).filter((child) => !tops.has(child)), box]);
     }
   }
   return boxes.sort((one, other) => one.card.start - other.card.start || one.depth - other.depth);
