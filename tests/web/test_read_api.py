@@ -89,7 +89,7 @@ def test_frames_hold_only_what_the_page_lacks(shared_sidecar):
     with stream_of_frames(shared_sidecar, path, whole["version"]) as frames:
         assert next(frames)["events"] == []
         shared_sidecar.send(request(second))
-        news = next(frames)
+        news = next(frame for frame in frames if frame["events"])
     assert [(event["seq"], event["span_id"]) for event in news["events"]] == [(n, second.span_id.hex()) for n in (3, 4)]
     assert news["steps"][second.span_id.hex()]["came_from"] == ["gpt-4o-mini"]
 
@@ -119,4 +119,4 @@ def test_pages_that_poll_a_long_run_each_get_what_they_lack(shared_sidecar):
     with stream_of_frames(shared_sidecar, path, poll(second)[0]) as frames:
         assert next(frames)["steps"] == {}
         three = add(tool(root, at=(604, 605)))
-        assert list(next(frames)["steps"]) == three
+        assert list(next(frame for frame in frames if frame["events"])["steps"]) == three

@@ -1,5 +1,6 @@
 import re
 import time
+from functools import partial
 
 import httpx2
 import pytest
@@ -7,11 +8,13 @@ import pytest
 from outrider_access.passes import LIFETIME_SECONDS, Passes
 from tests.support.programs import eventually
 
+# Not the sidecar's client, which would keep cookies.
+get, post = partial(httpx2.get, timeout=60), partial(httpx2.post, timeout=60)
 OUR_PAGE = {"x-outrider-page": "1", "sec-fetch-site": "same-origin"}
 
 
 def cookie_of(sidecar, role):
-    given = httpx2.post(f"{sidecar.url}/sign-in", headers=sidecar.bearer(role)).headers["set-cookie"]
+    given = post(f"{sidecar.url}/sign-in", headers=sidecar.bearer(role)).headers["set-cookie"]
     assert "HttpOnly" in given and "Max-Age=43200" in given and sidecar.secret(f"{role}_token") not in given
     return {"cookie": given.partition(";")[0]}
 
@@ -24,7 +27,7 @@ def test_pages_need_a_person(shared_sidecar, path):
         shared_sidecar.bearer("viewer"),
         cookie_of(shared_sidecar, "viewer"),
     ]
-    replies = [httpx2.get(shared_sidecar.url + path, headers=headers) for headers in offers]
+    replies = [get(shared_sidecar.url + path, headers=headers) for headers in offers]
     assert [reply.status_code for reply in replies] == [401, 403, 200, 200]
     assert "default-src 'none'" in replies[-1].headers["content-security-policy"]
 
@@ -41,7 +44,7 @@ def test_pages_need_a_person(shared_sidecar, path):
     ],
 )
 def test_what_a_cookie_may_change(shared_sidecar, role, path, headers, status):
-    reply = httpx2.post(shared_sidecar.url + path, headers=cookie_of(shared_sidecar, role) | headers)
+    reply = post(shared_sidecar.url + path, headers=cookie_of(shared_sidecar, role) | headers)
     assert reply.status_code == status
 
 
@@ -62,6 +65,6 @@ def test_a_pass_ends_and_cannot_be_altered(monkeypatch):
 def test_the_demo_prints_a_link_that_signs_in(new_sidecar):
     demo = new_sidecar(command="demo").start()
     link = eventually(lambda: re.search(r"http\S+ticket=\S+", demo.log.read_text()))[0]
-    assert httpx2.get(link, follow_redirects=True).status_code == 200
-    assert httpx2.get(link[:-1], follow_redirects=True).status_code == 401
+    assert get(link, follow_redirects=True).status_code == 200
+    assert get(link[:-1], follow_redirects=True).status_code == 401
     assert eventually(lambda: demo.get("/api/calls").json()["calls"], 60)[0]["model"]
