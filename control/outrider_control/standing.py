@@ -44,7 +44,7 @@ class StandingOrders:
             revisions, (of_stops, of_holds) = await in_thread(orders.revisions), self._revisions
             if revisions[0] != of_stops:
                 after = of_stops if 0 < of_stops < revisions[0] else 0
-                stored = await in_thread(lambda: (orders.latest_stops(MOST_KNOWN, after), orders.stopped_but_active()))
+                stored = await in_thread(orders.latest_stops, MOST_KNOWN, after)
                 self._sdks.announce(*map(as_order, self._stops.take(*stored)))
             if revisions[1] != of_holds:
                 await self._holds.reload()

@@ -58,6 +58,8 @@ class Membership:
         self.name = name
         self._database = database
         self._session = uuid.uuid4().hex
+        own = writers.c.name == name, writers.c.session == self._session
+        self._own_row = select(writers.c.name).where(*own).with_for_update()
 
     def join(self) -> None:
         with self._database.writing() as connection:
@@ -68,8 +70,7 @@ class Membership:
 
     def confirm(self, connection: Connection) -> None:
         """Raises Superseded, or keeps a takeover waiting until the transaction ends."""
-        own = select(writers.c.name).where(writers.c.name == self.name, writers.c.session == self._session)
-        if not connection.scalar(own.with_for_update()):
+        if not connection.scalar(self._own_row):
             raise Superseded
 
     def beat(self, is_watched: bool, about: bytes, is_news: bool) -> Seen:

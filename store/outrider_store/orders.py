@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import and_, delete, insert, select
 
 from outrider_core.words import Scope
-from outrider_store.claims import figure, next_figure
-from outrider_store.database import Database, notify, with_rows
+from outrider_store.claims import next_figure
+from outrider_store.database import Database, notify, with_keys, with_rows
 from outrider_store.tables import IS_ACTIVE, audit, holds, stops, trajectories
 
 # A stop is stored at once, and its result when that is known.
@@ -59,6 +59,12 @@ class AuditEntry:
 
 
 _STOP = [stops.c[field.name] for field in fields(Stop)]
+_ITS_ACTIVE_RUN = and_(trajectories.c.id == stops.c.trace_id, stops.c.result != "no_target", IS_ACTIVE)
+_LATEST_STOPS = (
+    select(*_STOP, trajectories.c.environment, trajectories.c.tenant, trajectories.c.agent_id)
+    .outerjoin_from(stops, trajectories, _ITS_ACTIVE_RUN)
+    .order_by(stops.c.ordered_at.desc())
+)
 
 
 def _row(record: Stop | Hold | AuditEntry) -> dict[str, Any]:
@@ -87,28 +93,23 @@ class Orders:
     def revisions(self) -> tuple[int, int]:
         """Of the stops and of the holds. Each grows with every change."""
         with self._database.reading() as connection:
-            return figure(connection, _STOPS), figure(connection, _HOLDS)
-
-    def stopped_but_active(self) -> dict[bytes, tuple[str, str, str]]:
-        """The environment, tenant and agent of each stopped trajectory that has not ended."""
-        columns = trajectories.c
-        query = select(columns.id, columns.environment, columns.tenant, columns.agent_id).where(
-            IS_ACTIVE, columns.id.in_(select(stops.c.trace_id).where(stops.c.result != "no_target"))
-        )
-        with self._database.reading() as connection:
-            return {row[0]: (row[1], row[2], row[3]) for row in connection.execute(query)}
+            found = dict(
+                with_keys(connection, "SELECT name, number FROM figures WHERE name IN ({rows})", [_STOPS, _HOLDS])
+            )
+        return found.get(_STOPS, 0), found.get(_HOLDS, 0)
 
     def stop(self, trace_id: bytes) -> Stop | None:
         with self._database.reading() as connection:
             row = connection.execute(select(*_STOP).where(stops.c.trace_id == trace_id)).first()
         return Stop(**row._asdict()) if row else None
 
-    def latest_stops(self, most: int, after_revision: int = 0) -> list[Stop]:
-        """Oldest first."""
-        query = select(*_STOP).where(*[stops.c.revision > after_revision] * bool(after_revision))
+    def latest_stops(self, most: int, after_revision: int = 0) -> tuple[list[Stop], dict[bytes, tuple[str, str, str]]]:
+        """Oldest first. With the environment, tenant and agent of each whose trajectory has not ended."""
+        query = _LATEST_STOPS.where(stops.c.revision > after_revision) if after_revision else _LATEST_STOPS
         with self._database.reading() as connection:
-            rows = connection.execute(query.order_by(stops.c.ordered_at.desc()).limit(most)).all()
-        return [Stop(**row._asdict()) for row in reversed(rows)]
+            rows = connection.execute(query.limit(most)).all()
+        active = {row[0]: (row[-3], row[-2], row[-1]) for row in rows if row[-1] is not None}
+        return [Stop(*row[:-3]) for row in reversed(rows)], active
 
     def holds(self) -> list[Hold]:
         with self._database.reading() as connection:

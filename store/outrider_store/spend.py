@@ -5,10 +5,10 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, func, select
 
 from outrider_store.database import HURRIED, Database, with_keys, with_rows
-from outrider_store.tables import daily_spend, recent_spend, spend_news, writers
+from outrider_store.tables import daily_spend, recent_spend, writers
 
 SLOT_SECONDS = 10
 DIMENSIONS = ("day", "environment", "tenant", "agent_id", "model", "user_id")
@@ -23,6 +23,10 @@ _ADD_DAILY = f"""
 _ADD_RECENT = """
     INSERT INTO recent_spend (slot, environment, tenant, agent_id, usd) VALUES {rows}
     ON CONFLICT (slot, environment, tenant, agent_id) DO UPDATE SET usd = recent_spend.usd + excluded.usd"""
+_PUBLISH = """
+    UPDATE writers SET spend_number = spend_number + 1, pending_spend = ? WHERE name IN ({rows})
+    RETURNING spend_number"""
+_ADD_NEWS = "INSERT INTO spend_news (writer, number, saved_at, settled) VALUES {rows}"
 _NEWS = """
     SELECT name, spend_number, pending_spend, ARRAY(
         SELECT settled FROM spend_news
@@ -65,12 +69,8 @@ def add_spend(connection: Connection, daily: list[tuple[Any, ...]], recent: list
 
 
 def publish_spend(connection: Connection, writer: str, settled: Amounts, pending: Amounts, now: float) -> None:
-    own = update(writers).where(writers.c.name == writer).returning(writers.c.spend_number)
-    number = connection.scalar(own.values(spend_number=writers.c.spend_number + 1, pending_spend=_encode(pending)))
-    if settled:
-        connection.execute(
-            insert(spend_news).values(writer=writer, number=number, saved_at=now, settled=_encode(settled))
-        )
+    [(number,)] = with_keys(connection, _PUBLISH, [writer], [_encode(pending)])
+    with_rows(connection, _ADD_NEWS, [(writer, number, now, _encode(settled))] if settled else [])
 
 
 def _news(name: str, number: int, pending: bytes, settled: Sequence[bytes] = ()) -> tuple[str, News]:

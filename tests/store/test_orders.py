@@ -24,7 +24,7 @@ def test_the_latest_stops_come_oldest_first(rig):
 
     rig.store.orders.save_stops(reversed(stops))
 
-    assert rig.store.orders.latest_stops(140) == stops[10:]
+    assert rig.store.orders.latest_stops(140) == (stops[10:], {})
 
 
 def test_stopped_runs_that_have_not_ended_are_found(rig):
@@ -34,7 +34,7 @@ def test_stopped_runs_that_have_not_ended_are_found(rig):
 
     rig.store.orders.save_stops(replace(STOP, trace_id=key, result=result) for key, result in results.items())
 
-    assert rig.store.orders.stopped_but_active() == {going.trace_id: ("", "team-a", "shop")}
+    assert rig.store.orders.latest_stops(9)[1] == {going.trace_id: ("", "team-a", "shop")}
 
 
 def test_holds_are_replaced_and_removed_by_id(rig):
