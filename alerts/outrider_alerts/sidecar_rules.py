@@ -6,7 +6,13 @@ from outrider_core import catalogue
 
 _WHERE = "{{ $labels.instance }}"
 _AGE = f"{{{{ {VALUE} | humanizeDuration }}}}"
-_LOSSES = (catalogue.FORWARD_REFUSED, catalogue.FORWARD_DROPPED, catalogue.JOURNAL_DAMAGED, catalogue.FAULTS)
+_LOSSES = (
+    catalogue.FORWARD_REFUSED,
+    catalogue.FORWARD_DROPPED,
+    catalogue.JOURNAL_DAMAGED,
+    catalogue.SPOOL_LOST,
+    catalogue.FAULTS,
+)
 
 
 def sidecar_rules(series: Series, settings: AlertSettings) -> list[Rule]:

@@ -92,6 +92,7 @@ class Receiver:
             add(catalogue.ALERTS_RECEIVED, 0, result)
         for metric in (catalogue.FAULTS, catalogue.STORE_FAILURES, catalogue.FOLDED, catalogue.MISSED_VERDICTS):
             add(metric, 0)
+        add(catalogue.SPOOL_LOST, 0)
 
     def _readings(self) -> Iterator[Reading]:
         yield catalogue.BUILD, (self._version,), 1

@@ -159,6 +159,7 @@ CASES = {
         "dropped": ([own("outrider_forward_dropped_bytes_total", STEP_UP, **TRACES)], [A]),
         "faulted": ([own("outrider_faults_total", STEP_UP)], [A]),
         "damaged": ([own("outrider_journal_damaged_bytes_total", STEP_UP)], [A]),
+        "lost from the spool": ([own("outrider_sampling_lost_spans_total", STEP_UP)], [A]),
         "failures that are tried again": ([own("outrider_forward_failures_total", STEP_UP, **TRACES)], []),
     },
 }

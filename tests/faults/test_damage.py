@@ -92,6 +92,7 @@ def test_a_damaged_spool_is_set_aside(new_sidecar, new_sink):
     sidecar.start().send(request(ordinary := span("GET /")))
     eventually(lambda: sink.span_ids() == {ordinary.span_id})
     assert "spool.db is damaged: file is not a database" in sidecar.log.read_text()
+    eventually(lambda: sidecar.metrics.total("outrider_sampling_lost_spans_total") == 1)
     assert (sidecar.data_dir / "spool.damaged/spool.db").read_text() == "not a database at all"
 
 

@@ -82,8 +82,9 @@ class Replica:
         while self.journal._work.is_set() or not self.journal._work._waiters:
             await asyncio.sleep(0.001)
 
-    def restart(self, **changed):
+    def restart(self, meanwhile=lambda: None, **changed):
         self.close()
+        meanwhile()
         self.settings = self.settings.model_copy(update=changed)
         self._start()
         return self

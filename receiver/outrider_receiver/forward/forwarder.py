@@ -95,7 +95,7 @@ class Forwarder:
     def _resume(self) -> None:
         saved, journal = self._saved, self._journal
         behind = {(signal, tenant): position for signal, tenant, position in saved.lanes}
-        first = min((saved.sorted_to, *behind.values()))
+        first = _first_needed(saved)
         journal.resume(_CURSOR, saved.sorted_to)
         journal.cursors[_CURSOR] = first
         self._sort(

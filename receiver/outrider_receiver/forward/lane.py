@@ -124,7 +124,7 @@ class Lane:
     async def queue_anew(self, requests: Iterable[tuple[bytes, int, float]]) -> None:
         """Writes requests, with their items and times, to the journal's end, from where they come back here."""
         kind = _OUTBOUND_KIND[self.courier.signal]
-        await asyncio.gather(*(self._journal.append(Record(kind, self.tenant, *request)) for request in requests))
+        await self._journal.append(*(Record(kind, self.tenant, *request) for request in requests))
 
     async def _send_all(self) -> None:
         while self._queue or self._suspects or self._unlisted:

@@ -7,6 +7,8 @@ import msgspec
 from outrider_core.dialects.values import Memo, as_name
 from outrider_core.sampling.policy import OF_SERVICE, Version
 from outrider_core.wire import Envelope, IdRequest, Resource, Span, attribute, plain_attributes
+from outrider_receiver.otlp.services import SERVICES
+from outrider_receiver.records import Signal
 
 _INCOMPLETE = Span(attributes=[attribute("outrider.sampling.incomplete", True)]).SerializeToString()
 # Stands for all the traces that pass as they are.
@@ -25,6 +27,12 @@ def trace_ids_in(request: bytes) -> list[bytes]:
     """One for each span."""
     found: list[bytes] = IdRequest.FromString(request).resources.scopes.spans.trace_ids[:]
     return found
+
+
+def check_piece(piece: Piece) -> Piece:
+    """For one that was on disk. Raises DecodeError: a destination would refuse all that it is sent with."""
+    SERVICES[Signal.TRACES].request.FromString(piece.request)
+    return piece
 
 
 def cut(request: bytes, tenant: str, trace_ids: list[bytes], apart: Container[bytes]) -> Iterator[Piece]:

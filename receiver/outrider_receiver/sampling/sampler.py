@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-import msgspec
 from sqlalchemy import Connection
 
 from outrider_core import catalogue
@@ -24,18 +23,18 @@ from outrider_receiver.journal import Journal, patiently
 from outrider_receiver.metrics.counters import Counters
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.pausing import in_slices
+from outrider_receiver.sampling.outlet import ORDINARY, Outlet
 from outrider_receiver.sampling.sightings import SharedReading
-from outrider_receiver.sampling.sorter import ORDINARY, Sorter
+from outrider_receiver.sampling.sorter import Sorter
 from outrider_receiver.sampling.spool import Spool
 from outrider_store import sampling
-from outrider_store.database import Database, StoreError
+from outrider_store.database import Damaged, Database, StoreError
 from outrider_store.sampling import Ruling, Sampling
 from outrider_store.waiting import Ask
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 500
-_encode = msgspec.msgpack.Encoder().encode
 
 
 @dataclass
@@ -85,7 +84,8 @@ class Sampler:
             spool.hold({}, [], {}, start := assembled)
         on_fault = Faults(health).note
         self.reading = SharedReading(reader, on_fault, start)
-        self.sorter = Sorter(journal, spool, self.reading, health, on_fault, start)
+        self._outlet = Outlet(journal, health)
+        self.sorter = Sorter(journal, spool, self.reading, self._outlet, on_fault, start)
         self._reviewed_to, self._reviewed_at = 0, -float("inf")
 
     def enable(self) -> Self:
@@ -133,11 +133,11 @@ class Sampler:
 
     async def _hold(self, endings: dict[bytes, Ending], verdicts: dict[bytes, Verdict]) -> None:
         try:
-            await self.sorter.ask(self._spool.hold_endings, {key: _encode(one) for key, one in endings.items()})
+            await self.sorter.ask(self._spool.hold_endings, endings)
         except StoreError as error:
             self.sorter.complain(error)
             verdicts |= {trace_id: min(verdicts[trace_id], Verdict.SPOOL_FULL) for trace_id in endings}
-            await patiently(lambda: self.sorter.send_summaries(list(endings.values()), verdicts))
+            await patiently(lambda: self._outlet.send_summaries(list(endings.values()), verdicts))
 
     async def follow(self, proposal: Proposal) -> None:
         """After the save: a trace is dropped only once no replay can decide otherwise."""
@@ -156,7 +156,7 @@ class Sampler:
         if not rulings and not orphans:
             return
         try:
-            self.sorter.count_dropped(*await self.sorter.ask(self._spool.apply, rulings, orphans))
+            self._outlet.count_dropped(*await self.sorter.ask(self._spool.apply, rulings, orphans))
         except StoreError as error:
             self.sorter.complain(error)  # a review will come to them
         self.sorter.note_due()
@@ -205,10 +205,13 @@ class Sampler:
         self.reading.forget()
         while True:
             try:
+                await self.sorter.replace_damaged_spool()
                 await self._keep_all(Verdict.UNSAMPLED)
                 await self._report(asyncio.to_thread)
                 return await self.sorter.ask(self._spool.remove)
             except (OSError, StoreError) as error:
+                if isinstance(error, Damaged):
+                    self.sorter.complain(error)
                 log.warning("cannot empty sampling's spool, trying again: %s", error)
                 await asyncio.sleep(5)
 

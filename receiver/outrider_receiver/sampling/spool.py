@@ -5,17 +5,20 @@ It is apart from the store, so that spans are sorted while that is away. Each me
 
 import logging
 import shutil
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+from google.protobuf.message import DecodeError
 from sqlalchemy import Connection
 
+from outrider_core.assembly.endings import Ending
 from outrider_core.sampling.policy import Version
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict
-from outrider_receiver.sampling.pieces import Piece
+from outrider_receiver.sampling.pieces import Piece, check_piece
 from outrider_store.database import Damaged, Database, DiskFails, with_keys, with_rows
 from outrider_store.retention import used_bytes
 from outrider_store.sampling import Ruling
@@ -26,7 +29,7 @@ log = logging.getLogger(__name__)
 _MOST_VERDICTS = 1_000_000
 # In a small spool they are fewer, and take about a quarter of it.
 _LIMIT_PER_VERDICT = 256
-_SCHEMA = """
+SCHEMA = """
     PRAGMA journal_mode = DELETE; PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; VACUUM;
     PRAGMA journal_mode = WAL; BEGIN;
     CREATE TABLE progress (journal TEXT PRIMARY KEY, position INTEGER NOT NULL);
@@ -38,7 +41,8 @@ _SCHEMA = """
     CREATE TABLE pieces (
         number INTEGER PRIMARY KEY, trace INTEGER NOT NULL, tenant TEXT NOT NULL, spans INTEGER NOT NULL,
         request BLOB NOT NULL);
-    CREATE INDEX pieces_trace ON pieces (trace);
+    -- With `spans`, it can tell what a damaged table has lost.
+    CREATE INDEX pieces_trace ON pieces (trace, number, spans);
     CREATE TABLE verdicts (
         number INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, verdict INTEGER NOT NULL, unreported INTEGER NOT NULL);
     CREATE INDEX verdicts_unreported ON verdicts (number) WHERE unreported;
@@ -66,6 +70,9 @@ _NO_ERROR = -1
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_versions = msgspec.msgpack.Decoder(set[Version]).decode
+decode_ending = msgspec.msgpack.Decoder(Ending).decode
+# SQLite does not notice a bad page that holds only part of a value.
+GARBLED = (DecodeError, msgspec.DecodeError, TypeError, ValueError)
 _NO_VERSIONS = _encode(())
 
 
@@ -82,13 +89,14 @@ class Release:
     """Some of what is kept and has not gone to the journal yet."""
 
     pieces: dict[int, tuple[Verdict, Piece]] = field(default_factory=dict)
-    endings: list[tuple[Verdict, bytes]] = field(default_factory=list)
+    endings: list[tuple[Verdict, Ending]] = field(default_factory=list)
     emptied: list[int] = field(default_factory=list)
 
 
 class Spool:
     def __init__(self, directory: Path, journal: str, limit: int) -> None:
         self.limit = limit
+        self.wrecks = directory.with_suffix(".salvage")
         self._directory = directory
         self._journal = journal
         self.size = self.traces = 0
@@ -100,9 +108,9 @@ class Spool:
     def start_anew(self, damage: Damaged) -> None:
         """Otherwise every trace that is kept from now on could get stuck behind one bad page."""
         self.close()
-        shutil.rmtree(aside := self._directory.with_suffix(".damaged"), ignore_errors=True)
-        self._directory.rename(aside)
-        log.error("starting a new spool; the spans that waited stay in %s: %s", aside, damage)
+        self.wrecks.mkdir(exist_ok=True)
+        self._directory.rename(self.wrecks / str(time.time_ns()))
+        log.error("starting a new spool, and forwarding what can be read of the old one: %s", damage)
         self._open()
 
     def _open(self) -> None:
@@ -110,7 +118,7 @@ class Spool:
         self._database = Database(self._directory / "spool.db")
         with self._database.reading() as connection:
             if not connection.exec_driver_sql("PRAGMA user_version").scalar():
-                _script(connection, _SCHEMA)
+                _script(connection, SCHEMA)
         self.position()
         with suppress(DiskFails):
             self.tidy()
@@ -123,7 +131,7 @@ class Spool:
 
     def look_up(self, trace_ids: Collection[bytes]) -> tuple[dict[bytes, Verdict], dict[bytes, set[Version]]]:
         """The verdicts that are known, and the versions of the traces that are held."""
-        with self._database.reading() as connection:
+        with self._database.reading() as connection, self._decoding():
             versions = with_keys(connection, "SELECT id, versions FROM held WHERE id IN ({rows})", trace_ids)
             return _verdicts(connection, trace_ids), {trace_id: _decode_versions(its) for trace_id, its in versions}
 
@@ -148,8 +156,8 @@ class Spool:
             with_rows(connection, "REPLACE INTO progress VALUES {rows}", [(self._journal, position)])
             self.size = used_bytes(connection)
 
-    def hold_endings(self, endings: Mapping[bytes, bytes]) -> None:
-        rows = [(trace_id, 0, _NO_ERROR, _NO_VERSIONS, ending) for trace_id, ending in endings.items()]
+    def hold_endings(self, endings: Mapping[bytes, Ending]) -> None:
+        rows = [(trace_id, 0, _NO_ERROR, _NO_VERSIONS, _encode(ending)) for trace_id, ending in endings.items()]
         with self._database.writing() as connection:
             with_rows(connection, _HOLD_ENDINGS, rows)
 
@@ -178,12 +186,15 @@ class Spool:
             self.size = used_bytes(connection)
         return int(sum(spans for spans, _ in sizes)), int(sum(size for _, size in sizes))
 
+    def keep(self, trace_ids: Collection[bytes], verdict: Verdict) -> None:
+        with self._database.writing() as connection:
+            _keep(connection, trace_ids, verdict)
+
     def keep_oldest(self, verdict: Verdict, most: int) -> bool:
         """Of the traces that wait. Returns whether there was any."""
         with self._database.writing() as connection:
             query = f"SELECT id FROM held WHERE due IS NULL ORDER BY number LIMIT {most}"
-            kept = dict.fromkeys(connection.exec_driver_sql(query).scalars(), verdict)
-            _settle(connection, kept | _verdicts(connection, kept, only_keeping=True), unreported=kept)
+            _keep(connection, kept := connection.exec_driver_sql(query).scalars().all(), verdict)
         return bool(kept)
 
     def waiting(self, after: int, most: int) -> list[tuple[int, bytes, int]]:
@@ -194,10 +205,10 @@ class Spool:
 
     def due(self, most_bytes: int, most_traces: int) -> Release:
         release, size = Release(), 0
-        with self._database.reading() as connection:
+        with self._database.reading() as connection, self._decoding():
             with connection.exec_driver_sql(_DUE_PIECES) as rows:
                 for number, verdict, *piece in rows:
-                    release.pieces[number] = Verdict(verdict), Piece(*piece)
+                    release.pieces[number] = Verdict(verdict), check_piece(Piece(*piece))
                     size += len(piece[-1])
                     if size >= most_bytes:
                         break
@@ -208,9 +219,16 @@ class Spool:
             ):
                 if number not in release.pieces:
                     traces.pop(trace, None)
-        release.emptied = list(traces)
-        release.endings = [(Verdict(verdict), ending) for _, verdict, ending in traces.values() if ending]
+            release.emptied = list(traces)
+            release.endings = [(Verdict(due), decode_ending(ending)) for _, due, ending in traces.values() if ending]
         return release
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except GARBLED:
+            raise Damaged(self._database.name, "a value cannot be read") from None
 
     def delete(self, release: Release) -> None:
         with self._database.writing() as connection:
@@ -255,9 +273,16 @@ def _having(verdicts: Mapping[bytes, Verdict], verdict: Verdict) -> list[bytes]:
     return [trace_id for trace_id, its in verdicts.items() if its is verdict]
 
 
-def _verdicts(connection: Connection, trace_ids: Iterable[bytes], only_keeping: bool = False) -> dict[bytes, Verdict]:
+def _verdicts(connection: Connection, trace_ids: Iterable[bytes]) -> dict[bytes, Verdict]:
     rows = with_keys(connection, _VERDICTS, trace_ids)
-    return {trace_id: Verdict(verdict) for trace_id, verdict in rows if verdict < DROPPED or not only_keeping}
+    return {trace_id: Verdict(verdict) for trace_id, verdict in rows}
+
+
+def _keep(connection: Connection, trace_ids: Collection[bytes], verdict: Verdict) -> None:
+    """Those that are kept already stay so for their own reason."""
+    kept = dict.fromkeys(trace_ids, verdict)
+    earlier = {trace_id: its for trace_id, its in _verdicts(connection, kept).items() if its.keeps}
+    _settle(connection, kept | earlier, unreported=kept)
 
 
 def _settle(connection: Connection, verdicts: Mapping[bytes, Verdict], unreported: Collection[bytes]) -> None:
