@@ -54,10 +54,12 @@ def test_alertmanager_delivers_each_agent_at_once_and_then_its_end(tmp_path, new
         peer.fire({"alertname": "AgentLooping", "agent_id": "second"})
         for labels in (first, second):
             peer.fire(labels)
-            eventually(lambda labels=labels: ("firing", labels) in delivered(), timeout=8)
+            eventually(lambda labels=labels: ("firing", labels) in delivered())
         peer.fire(first, endsAt=peer.get("/api/v2/alerts")[0]["updatedAt"])
         eventually(lambda: ("resolved", first) in delivered())
     assert delivered() == [("firing", first), ("firing", second), ("resolved", first)]
+    assert len({json.loads(call.body)["groupKey"] for call in webhook.accepted}) == 2
+    assert "group_wait: 0s" in route.read_text()
     assert {(call.path, call.headers["authorization"]) for call in webhook.accepted} == {
         ("/api/alerts", "Bearer the-token")
     }

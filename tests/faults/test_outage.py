@@ -10,8 +10,7 @@ from tests.support.spans import request, span
 
 
 async def append(receiver, spans, tenant=""):
-    records = (Record(Kind.OUTBOUND, tenant, request(one), 1, 0.0) for one in spans)
-    await asyncio.gather(*map(receiver.journal.append, records))
+    await receiver.journal.append(*(Record(Kind.OUTBOUND, tenant, request(one), 1, 0.0) for one in spans))
 
 
 async def until(reached):

@@ -53,7 +53,7 @@ def test_a_field_of_the_wrong_wire_type_is_skipped_as_protobuf_would(sidecar):
     odd = Envelope.FromString(request(*run()))
     odd.resources[0].scopes[0].items[0] += b"\x3a\x03odd"  # the start time, as a string
     sidecar.send(odd.SerializeToString(), request(*run()))
-    eventually(lambda: sidecar.metrics.cost == 2 * CHAT_USD, timeout=15)
+    eventually(lambda: sidecar.metrics.cost == 2 * CHAT_USD)
 
 
 def test_a_span_that_cannot_be_read_costs_only_itself(rig, tmp_path, monkeypatch, caplog, new_sink):

@@ -1,6 +1,5 @@
 import os
 import socket
-import time
 
 import grpc
 import pytest
@@ -148,7 +147,7 @@ def test_a_batch_that_always_fails_holds_up_no_other(new_sidecar, new_sink):
 
 
 def send_patiently(sidecar, one, tenant=""):
-    eventually(lambda: sidecar.send(request(one), tenant=tenant), timeout=20)
+    eventually(lambda: sidecar.send(request(one), tenant=tenant))
 
 
 def test_a_refused_tenant_neither_blocks_nor_crowds_out_the_rest(new_sidecar, new_sink):
@@ -190,16 +189,15 @@ def test_or_gives_up_forwarding_and_goes_on_counting(new_sidecar, new_sink):
     for _ in range(60):
         send_patiently(sidecar, chat(root, attrs={"padding": os.urandom(50_000).hex()}))
     eventually(lambda: sidecar.show(root.trace_id)["llm_calls"] == 60)
-    assert sidecar.metrics.total("outrider_forward_dropped_bytes_total") > 3_000_000
+    eventually(lambda: sidecar.metrics.total("outrider_forward_dropped_bytes_total") > 3_000_000)
 
 
 def test_a_clean_stop_delivers_and_repeats_nothing(new_sidecar, new_sink):
     sink, spans = new_sink().start(), [span("GET") for _ in range(50)]
     sidecar = new_sidecar(forward=sink.url).start().send(*map(request, spans)).terminate()
     assert sink.all_spans() == spans
-    sidecar.start()
-    time.sleep(1)
-    assert sink.all_spans() == spans
+    sidecar.start().send(request(later := span("GET"))).terminate()
+    assert sink.all_spans() == [*spans, later]
 
 
 def test_a_span_that_always_fails_holds_up_no_other_of_its_request(new_sidecar, new_sink):
@@ -207,7 +205,7 @@ def test_a_span_that_always_fails_holds_up_no_other_of_its_request(new_sidecar, 
     sink.refuse = lambda delivery: (500, "panic") if b"poison" in delivery.body else None
     good, bad = [span("GET") for _ in range(9)], span("poison")
     new_sidecar(forward=sink.url).start().send(request(*good[:4], bad, *good[4:]))
-    eventually(lambda: sink.span_ids() == ids(good), timeout=15)
+    eventually(lambda: sink.span_ids() == ids(good))
     sink.refuse = lambda _: None
     eventually(lambda: bad.span_id in sink.span_ids())
     assert len(sink.all_spans()) == 10
@@ -220,7 +218,7 @@ def test_tenants_that_are_refused_halfway_through_a_request_block_no_other(new_s
     for tenant, spans in sent.items():
         sidecar.send(request(*spans), tenant=tenant)
     sidecar.send(request(span("GET")), tenant="healthy")
-    eventually(lambda: len(sink.accepted) == 21, timeout=15)
+    eventually(lambda: len(sink.accepted) == 21)
     sink.refuse = lambda _: None
     eventually(lambda: all(sink.span_ids(tenant) == ids(spans) for tenant, spans in sent.items()))
     assert len(sink.all_spans()) == 61
@@ -233,18 +231,18 @@ def test_a_silent_destination_for_logs_holds_up_no_spans(new_sidecar, new_sink, 
     for number in range(20):
         sidecar.post(logs, {"x-scope-orgid": str(number)}, "logs").raise_for_status()
     sidecar.send(request(span("GET")))
-    eventually(lambda: sink.accepted, timeout=15)
+    eventually(lambda: sink.accepted, timeout=25)  # the logs time out after 30
 
 
 def test_an_unforeseen_error_in_sending_is_a_failure_like_any_other(new_sidecar, new_sink):
     # gRPC raises TypeError for text under a name with this ending.
     sidecar = new_sidecar(forward={"endpoint": new_sink().start().url, "headers": {"key-bin": "hunter2"}}).start()
     sidecar.send(request(span("GET")))
-    eventually(lambda: sidecar.metrics.total("outrider_forward_failures_total") >= 3, timeout=15)
+    eventually(lambda: sidecar.metrics.total("outrider_forward_failures_total") >= 3)
     assert "hunter2" not in sidecar.terminate().log.read_text()
 
 
 def test_spaces_around_a_tenant_do_not_travel_on(new_sidecar, new_sink):
     sink = new_sink("http").start()
     new_sidecar(forward=sink.url).start().export(request(span("GET")), metadata=[("x-scope-orgid", " a ")])
-    eventually(lambda: sink.span_ids("a"), timeout=15)
+    eventually(lambda: sink.span_ids("a"))

@@ -96,7 +96,8 @@ def test_only_what_every_reader_has_passed_is_deleted(tmp_path):
         kept = []
         for name, position in (("fast", journal.end), ("slow", journal.end // 2), ("slow", journal.end)):
             journal.move_cursor(name, position)
-            await asyncio.sleep(0.3)
+            while journal._work.is_set() or not journal._work._waiters:  # until it has nothing left to do
+                await asyncio.sleep(0.01)
             kept.append([payload[0] for payload in payloads(journal.files)])
         writing.cancel()
         return kept
