@@ -4,7 +4,7 @@ from hashlib import blake2b
 
 from outrider_core.assembly.summary import Summary
 from outrider_core.assembly.trajectory import Trajectory
-from outrider_core.wire import Envelope, Resource, Span, attribute
+from outrider_core.wire import Span, attribute, own_request
 from outrider_store.orders import Stop
 
 
@@ -21,7 +21,4 @@ def stop_step(stop: Stop, summary: Summary, trajectory: Trajectory) -> bytes:
         end_time_unix_nano=at,
         attributes=[attribute(f"outrider.{key}", value) for key, value in facts.items()],
     )
-    resource = Resource(attributes=[attribute("service.name", "outrider")]).SerializeToString()
-    request = Envelope(resources=[{"resource": resource, "scopes": [{"items": [span.SerializeToString()]}]}])
-    encoded: bytes = request.SerializeToString()
-    return encoded
+    return own_request("outrider", "", b"", [span.SerializeToString()])

@@ -11,7 +11,7 @@ from typing import Any
 
 import hyperscan
 
-from outrider_core.dialects.values import Memo
+from outrider_core.dialects.values import Memo, as_name
 from outrider_core.wire import KeyValue, ShallowSpan, Span
 
 REDACTED = b"[redacted]"
@@ -144,6 +144,11 @@ def clean_text(text: bytes) -> bytes:
             pattern, replacement = _REPLACERS[rule]
             text = pattern.sub(replacement, text)
     return text
+
+
+def clean_name(text: bytes) -> str:
+    # Cut to a name's length only afterwards, or the half of a credential would pass.
+    return as_name(clean_text(text[:2_000]).decode(errors="replace"))
 
 
 def clean_span(encoded: bytes) -> bytes:

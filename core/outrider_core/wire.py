@@ -124,3 +124,13 @@ def attribute(key: str, value: str | bool | int | float) -> Any:
         return KeyValue(key=key.encode(), value={"string_value": value.encode()})
     field = "bool_value" if isinstance(value, bool) else "int_value" if isinstance(value, int) else "double_value"
     return KeyValue(key=key.encode(), value={field: value})
+
+
+def own_request(service: str, environment: str, library: bytes, spans: list[bytes]) -> bytes:
+    """An OTLP request for encoded spans that Outrider has made. Several of these join into one."""
+    described = {"service.name": service, "deployment.environment.name": environment}
+    resource = Resource(attributes=[attribute(key, value) for key, value in described.items() if value])
+    scope = {"scope": InstrumentationScope(name=library).SerializeToString(), "items": spans}
+    request = Envelope(resources=[{"resource": resource.SerializeToString(), "scopes": [scope]}])
+    encoded: bytes = request.SerializeToString()
+    return encoded

@@ -8,11 +8,12 @@ from typing import Any
 from outrider_core import log_events
 from outrider_core.content import parsed
 from outrider_core.dialects import keys
+from outrider_core.dialects.senders import read_resource
 from outrider_core.dialects.values import as_name
 from outrider_core.log_events import EVALUATION, LogsRequest, event_name
 from outrider_core.replay.messages import messages_of
 from outrider_core.settings import CoreSettings
-from outrider_core.wire import Envelope, InstrumentationScope, Resource, Span, plain, plain_attributes
+from outrider_core.wire import Envelope, InstrumentationScope, Span, plain, plain_attributes
 from outrider_outcomes.exchange import answer_text, user_text
 from outrider_outcomes.feedback import Feedback
 from outrider_outcomes.settings import OutcomeSettings, Scale
@@ -57,7 +58,7 @@ class EventReader:
                 if not spans:
                     continue
                 library = InstrumentationScope.FromString(scope.scope)
-                sender = self._sender(Resource.FromString(resource.resource), library, tenant)
+                sender = self._sender(resource.resource, library, tenant)
                 for span in spans:
                     judged = _judged_trace(span)
                     for event in (event for event in span.events if event.name == EVALUATION):
@@ -69,7 +70,7 @@ class EventReader:
     def read_logs(self, request: bytes, tenant: str, arrived_ns: int, found: Found) -> Iterator[None]:
         for resource in LogsRequest.FromString(request).resource_logs:
             for scope in resource.scope_logs:
-                sender = self._sender(resource.resource, scope.scope, tenant)
+                sender = self._sender(resource.resource.SerializeToString(), scope.scope, tenant)
                 for record in scope.log_records:
                     name = event_name(record)
                     trace_id = record.trace_id if len(record.trace_id) == 16 and any(record.trace_id) else None
@@ -83,10 +84,8 @@ class EventReader:
                             found.logged.append(Logged(trace_id, record.span_id[:8], is_answer, at, redacted(text)))
                     yield
 
-    def _sender(self, resource: Any, scope: Any, tenant: str) -> _Sender:
-        found = plain_attributes(resource.attributes)
-        service = as_name(found.get("service.name")) or "unknown_service"
-        environment = as_name(found.get("deployment.environment.name") or found.get("deployment.environment"))
+    def _sender(self, resource: bytes, scope: Any, tenant: str) -> _Sender:
+        service, environment, *_ = read_resource(resource)
         library, version = (as_name(text.decode(errors="replace")) for text in (scope.name, scope.version))
         return _Sender(service, environment, tenant, library, version, self._core.keeps_content(service))
 

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any
 
 from outrider_core.step import Usage
-from outrider_core.wire import Envelope, InstrumentationScope, Resource, Span, attribute
+from outrider_core.wire import Span, attribute, own_request
 from outrider_outcomes.rubric import AGENT
 
 MARK = bytes.fromhex("6a756467e0")
@@ -57,16 +57,7 @@ class JudgeCall:
         chat.span_id, chat.parent_span_id, chat.kind = self.span_id, root, _CLIENT
         agent = self._span(f"invoke_agent {AGENT}", invoked, fault)
         agent.span_id, agent.kind = root, _INTERNAL
-        resource = Resource(attributes=[attribute("service.name", AGENT)])
-        if environment:
-            resource.attributes.append(attribute("deployment.environment.name", environment))
-        request = Envelope()
-        request.resources.add(resource=resource.SerializeToString()).scopes.add(
-            scope=InstrumentationScope(name=b"outrider.judge").SerializeToString(),
-            items=[chat.SerializeToString(), agent.SerializeToString()],
-        )
-        encoded: bytes = request.SerializeToString()
-        return encoded
+        return own_request(AGENT, environment, b"outrider.judge", [chat.SerializeToString(), agent.SerializeToString()])
 
     def _span(self, name: str, values: Mapping[str, str | int | None], fault: str) -> Any:
         span = Span(trace_id=self.trace_id, name=name.encode(), start_time_unix_nano=self.start_ns)

@@ -9,9 +9,8 @@ from outrider_core.assembly.endings import Ending
 from outrider_core.dialects.keys import SUMMARY_SPAN
 from outrider_core.dialects.values import Memo
 from outrider_core.sampling.verdicts import INCOMPLETE, Verdict
-from outrider_core.wire import Envelope, InstrumentationScope, Resource, Span, attribute
+from outrider_core.wire import Span, attribute, own_request
 
-_SCOPE = InstrumentationScope(name=b"outrider").SerializeToString()
 _INTERNAL = 1
 _REPEATING = ("name", "agent_id", "service", "environment", "tenant", "status", "grade", "anomalies")
 _pick_repeating = attrgetter(*_REPEATING)
@@ -85,10 +84,4 @@ def summary_requests(
 
 
 def _request(spans_by_environment: dict[str, list[bytes]]) -> bytes:
-    request = Envelope()
-    for environment, spans in spans_by_environment.items():
-        attributes = {"service.name": "outrider", "deployment.environment.name": environment}
-        resource = Resource(attributes=[attribute(key, value) for key, value in attributes.items() if value])
-        request.resources.add(resource=resource.SerializeToString()).scopes.add(scope=_SCOPE, items=spans)
-    encoded: bytes = request.SerializeToString()
-    return encoded
+    return b"".join(own_request("outrider", where, b"outrider", spans) for where, spans in spans_by_environment.items())

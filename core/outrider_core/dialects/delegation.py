@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from outrider_core import redact
 from outrider_core.dialects.keys import DELEGATING_TOOLS
-from outrider_core.dialects.values import as_name, decode
+from outrider_core.dialects.values import decode
 from outrider_core.step import AGENT, Step
 
 _NOBODY_RAN = b"Error executing tool"
@@ -26,5 +26,5 @@ def split_delegation(step: Step, arguments: bytes, result: bytes) -> Step | None
         return None
     tool = replace(step, id=bytes(byte ^ 0xFF for byte in step.id))
     step.kind, step.parent, step.key, step.arguments = AGENT, tool.id, b"", 0
-    step.name = step.agent = as_name(redact.clean_text(named[:2_000].encode()).decode(errors="replace"))
+    step.name = step.agent = redact.clean_name(named.encode())
     return tool

@@ -13,13 +13,14 @@ from outrider_core.dialects.columns import KEY_SEPARATOR, Columns
 from outrider_core.dialects.delegation import split_delegation
 from outrider_core.dialects.failures import PAUSE_HINT, TOOL_RESULT_IS_ERROR, read_failure, was_cut_short
 from outrider_core.dialects.layout import ABSENT, Layout, Vocabulary
+from outrider_core.dialects.senders import Sender, read_bands, read_resource, read_source
 from outrider_core.dialects.usage import COUNT_FACTS, Correction, fill_from_usage_object, find_correction, read_usage
-from outrider_core.dialects.values import COUNTS, NAMES, Memo, as_name, decode
+from outrider_core.dialects.values import COUNTS, NAMES, Memo, decode
 from outrider_core.prices.book import PriceBook, provider_at
 from outrider_core.prices.tariff import Tariff
 from outrider_core.settings import SPAN_KINDS, CoreSettings, PriceSettings
 from outrider_core.step import ENTRY, ERROR, MODEL, ORDINARY, STOPPED, TOOL, Kind, Origin, Step
-from outrider_core.wire import Envelope, InstrumentationScope, Resource, Span, plain_attributes
+from outrider_core.wire import Envelope, Span
 
 _STATUS_WITHOUT_ERROR = frozenset({b"", b"\x18\x00", b"\x18\x01"})
 _NO_PARENT = bytes(8)
@@ -39,12 +40,8 @@ _PLAIN_FIELDS = (
     "dropped_attributes_count",
 )
 _NO_COUNTS: list[int | None] = [None] * len(COUNT_FACTS)
-_BANDS = re.compile(r"\s*(\d{1,9})\s*,\s*(\d{1,9})\s*")
 # LangChain wraps a tool's arguments together with the run's tags and counters, which differ on every call.
 _WRAPPED_ARGUMENTS = re.compile(rb'\{"input_str": "((?:[^"\\]|\\.)*)"')
-
-# A resource's service, environment, version and grade bands.
-_Sender = tuple[str, str, str, tuple[int, int] | None]
 
 
 @dataclass(slots=True, frozen=True)
@@ -76,8 +73,8 @@ class Reader:
         self._named_kinds = {name.encode(): kind for name, kind in named.items()}
         self._layouts: dict[str, tuple[dict[bytes, Layout], dict[bytes, Layout]]] = {}
         self._cached_bytes = 0
-        self._resources = Memo(_read_resource, 2_000)
-        self._sources = Memo(_read_source, 2_000)
+        self._resources = Memo(read_resource, 2_000)
+        self._sources = Memo(read_source, 2_000)
 
     def reprice(self, prices: PriceSettings) -> None:
         self._prices = PriceBook(prices)
@@ -89,7 +86,7 @@ class Reader:
         In a `live` request, an end time of 0 means that the span has only started.
         """
         # A batch from many processes has many small scopes, and each slice has a cost.
-        alike: dict[tuple[_Sender, str], list[bytes]] = {}
+        alike: dict[tuple[Sender, str], list[bytes]] = {}
         for resource in Envelope.FromString(request).resources:
             sender = self._resources[resource.resource]
             for scope in resource.scopes:
@@ -198,7 +195,7 @@ class Reader:
             # Langfuse and MLflow write text as JSON.
             if value := NAMES[values[place]].strip('"'):
                 facts[fact] = value
-        span_name = as_name(redact.clean_text(key[0][:2_000]).decode(errors="replace"))
+        span_name = redact.clean_name(key[0])
         kind, name, agent = classify(span_name, source, facts, self._named_kinds.get(key[0]), layout.has_usage)
         requested, answered = facts.get("request_model", ""), facts.get("response_model", "")
         if answered == "unknown":
@@ -211,7 +208,7 @@ class Reader:
             provider = provider_at(facts.get("server", "")) or facts.get("provider", "")
             tariff = self._prices.find(requested, answered, provider, facts.get("service_tier", ""))
             correct = find_correction(source, requested, answered)
-        stopped, bands = facts.get("stopped", "").lower() == "true", _read_bands(facts.get("grade_bands"))
+        stopped, bands = facts.get("stopped", "").lower() == "true", read_bands(facts.get("grade_bands"))
         failed = "error_type" in facts or facts.get("tool_status", "").lower() in ("error", "failure")
         shape = _Shape(
             kind,
@@ -251,7 +248,7 @@ def _read_unusual(step: Step, shape: _Shape, layout: Layout, whole: bytes, keeps
         return
     # An error's message may quote the prompt.
     shown = ": ".join(filter(None, (kind, message if keeps_content else "")))
-    step.error = as_name(redact.clean_text(shown[:2_000].encode()).decode(errors="replace"))
+    step.error = redact.clean_name(shown.encode())
     if step.kind is MODEL and step.cost is None:
         nothing_served = step.usage is None or not (step.usage.input or step.usage.output)
         if nothing_served and not layout.streamed and not was_cut_short(kind, message):
@@ -269,22 +266,3 @@ def _sane_times(start: int, end: int, live: bool) -> tuple[int, int]:
     start, end = (time if time <= _LAST_STORABLE_TIME else 0 for time in (start, end))
     start = start or end or 1
     return start, 0 if live and not end else max(start, end)
-
-
-def _read_bands(text: object) -> tuple[int, int] | None:
-    match = _BANDS.fullmatch(text) if isinstance(text, str) else None
-    return (int(match[1]), int(match[2])) if match else None
-
-
-def _read_source(raw: bytes) -> str:
-    return as_name(InstrumentationScope.FromString(raw).name.decode(errors="replace"))
-
-
-def _read_resource(raw: bytes) -> _Sender:
-    found = plain_attributes(Resource.FromString(raw).attributes)
-    return (
-        as_name(found.get("service.name")) or "unknown_service",
-        as_name(found.get("deployment.environment.name") or found.get("deployment.environment")),
-        as_name(found.get("service.version")),
-        _read_bands(found.get("outrider.grade.bands")),
-    )
