@@ -11,13 +11,15 @@ from itertools import count
 import httpx2
 import pytest
 
-# Below the range that the system hands to outgoing connections, and apart for each test process.
-_ports = count(os.getpid() % 55 * 400)
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+# Below the range that the system hands to outgoing connections. No two workers of one run share a port.
+_PORTS = range(10_000 + _WORKER, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+_turns = count(os.getpid() % 55 * 400)
 
 
 def free_port():
-    for number in _ports:
-        with suppress(OSError), socket.create_server(("127.0.0.1", 10_000 + number % 22_000)) as taken:
+    for turn in _turns:
+        with suppress(OSError), socket.create_server(("127.0.0.1", _PORTS[turn % len(_PORTS)])) as taken:
             return taken.getsockname()[1]
     raise AssertionError
 
