@@ -60,15 +60,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(_PARTS), default=list(_PARTS))
     parser.add_argument("--write", action="store_true", help=f"replaces the tables in docs/{_PAGE.name}")
-    parser.add_argument("--spans", type=int, default=600_000, help="for the cost; half as many with prompts")
+    parser.add_argument("--spans", type=int, default=400_000, help="for the cost; half as many with prompts")
     parser.add_argument("--rounds", type=int, default=1, help="of the cost, whose median is taken")
-    parser.add_argument("--stops", type=int, default=300, help="at each rate")
+    parser.add_argument("--stops", type=int, default=200, help="at each rate")
     parser.add_argument("--runs", type=int, default=10, help="for the overshoot")
     options = parser.parse_args()
     for part in options.only:
         with postgres.server(durable=True) as database:
             for name, rows in _PARTS[part](database, options):
-                text = f"{rows}\n\nThe machine's load average was {os.getloadavg()[0]:.0f} at the end."
+                note = f"\n\nThe machine's load average was {os.getloadavg()[0]:.0f} at the end."
+                text = rows if name == "sizing" else rows + note
                 print(f"{name}\n{text}\n", flush=True)
                 if options.write:
                     marked = re.compile(rf"(<!-- bench.replicas: {name} -->\n)(\|.*\n)*(\nThe machine's load.*\n)?")

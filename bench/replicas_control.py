@@ -5,7 +5,7 @@ import socket
 import statistics
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import httpx2
@@ -15,20 +15,16 @@ from bench import overshoot, peers, stop
 from bench.replicas_cluster import replicas, table
 
 _PATIENCE_SECONDS = 60
+_RATES = (0, 5_000, 20_000)
+# Seconds. A run is over sooner than the stops and saves that it causes, which would fall into the next.
+_BETWEEN_RUNS = 1
+_UNTIL_RUNS_END = 7
 _spawning = multiprocessing.get_context("spawn")
 
 
 def stops(database: Any, count: int) -> str:
-    rows: list[tuple[object, ...]] = [("spans a second", "disconnect p50", "p99", "answer p50", "p99")]
-    for rate in (0, 20_000):
-        taken, times = _stop_many(database, count, rate)
-        cut, answer = (statistics.quantiles(each, n=100, method="inclusive") for each in zip(*times, strict=True))
-        rows.append((f"{taken:,.0f}", f"{cut[49]:.1f}", f"{cut[98]:.1f}", f"{answer[49]:.0f}", f"{answer[98]:.0f}"))
-    return table(*rows)
-
-
-def _stop_many(database: Any, count: int, rate: float) -> tuple[float, list[tuple[float, float]]]:
     """The agent's stream is at one replica, the order goes to another, and spans go through the Collector."""
+    rows: list[tuple[object, ...]] = [("spans a second", "disconnect p50", "p99", "answer p50", "p99")]
     with ExitStack() as stack:
         destination: multiprocessing.Queue[str] = _spawning.Queue()
         stack.enter_context(stop.beside(stop.receive_forwarded, destination))
@@ -41,12 +37,19 @@ def _stop_many(database: Any, count: int, rate: float) -> tuple[float, list[tupl
         model_url = f"http://127.0.0.1:{model.getsockname()[1]}"
         stack.enter_context(stop.beside(stop.run_away, cluster.front, cluster[0].control, model_url))
         peers.wait_until(lambda: cluster.metrics.total("outrider_sdk_streams") > 201, "the streams did not open", 60, 1)
-        if rate:
-            stack.enter_context(stop.beside(stop.keep_busy, cluster.front, rate))
-            peers.wait_until(lambda: cluster.metrics.total("agent_trajectories_total"), "no run ended", 60, 1)
+        operator = stop.Operator(cluster[1].web, cluster[1].secret, model)
+        rows += [_stop_many(cluster, operator, count, rate) for rate in _RATES]
+    return table(*rows)
+
+
+def _stop_many(cluster: Any, operator: stop.Operator, count: int, rate: float) -> tuple[object, ...]:
+    with stop.beside(stop.keep_busy, cluster.front, rate) if rate else nullcontext():
+        time.sleep(_UNTIL_RUNS_END if rate else 0)
         received, began = cluster.metrics.total("outrider_received_items_total"), time.monotonic()
-        times = stop.Operator(cluster[1].web, cluster[1].secret, model).stop_many(count)
-        return (cluster.metrics.total("outrider_received_items_total") - received) / (time.monotonic() - began), times
+        times = operator.stop_many(count)
+        taken = (cluster.metrics.total("outrider_received_items_total") - received) / (time.monotonic() - began)
+    cut, answer = (statistics.quantiles(each, n=100, method="inclusive") for each in zip(*times, strict=True))
+    return f"{taken:,.0f}", f"{cut[49]:.1f}", f"{cut[98]:.1f}", f"{answer[49]:.0f}", f"{answer[98]:.0f}"
 
 
 def _spend(otlp: str, control: str, model_url: str, orders: Any, together: Any) -> None:
@@ -72,8 +75,10 @@ def overshoots(database: Any, runs: int) -> str:
         for one in cluster:
             stack.enter_context(stop.beside(_spend, cluster.front, one.control, model_url, orders, together))
         for lanes, its in agents.items():
-            for _ in range(2 * runs):
-                together.wait(_PATIENCE_SECONDS)
+            for _ in its:
+                time.sleep(_BETWEEN_RUNS)
+                together.wait(_PATIENCE_SECONDS)  # to start
+                together.wait(_PATIENCE_SECONDS)  # until all have been stopped
             calls = Counter(model.agents)
             over = [calls[agent] - overshoot.BUDGET_USD for agent in its]
             before, missed = missed, cluster.metrics.total("outrider_missed_verdicts_total")

@@ -17,7 +17,8 @@ from bench.replicas_cluster import cpu_seconds, paced, replicas, table
 from outrider_core.wire import IdRequest
 
 _SPANS_A_REQUEST = 2_048
-_FAULT_RATE, _FAULT_SECONDS = 4_000, 40
+# By that second, runs are ending too.
+_FAULT_RATE, _FAULT_AFTER = 4_000, 7
 
 
 class Cost(NamedTuple):
@@ -84,7 +85,7 @@ def costs(database: Any, spans: int, rounds: int) -> dict[tuple[bool, int], Cost
     return {case: Cost._make(map(statistics.median, zip(*(run[case] for run in runs), strict=True))) for case in cases}
 
 
-def transactions(database: Any, seconds: float = 15) -> str:
+def transactions(database: Any, seconds: float = 8) -> str:
     rows: list[tuple[object, ...]] = [("spans a second", "transactions a second, for each of 3 replicas")]
     destination = peers.Destination()
     counted = "SELECT xact_commit + xact_rollback FROM pg_stat_database WHERE datname = current_database()"
@@ -112,7 +113,7 @@ class _Distinct(peers.Destination):
 def _kill(cluster: Any, _: Any, reroute: Callable[[], None]) -> None:
     cluster[0].kill()
     reroute()
-    time.sleep(20)  # until the others have taken over
+    time.sleep(18)  # until the others have taken over
     cluster[0].start()
     reroute()
 
@@ -124,22 +125,23 @@ def _add(cluster: Any, _: Any, reroute: Callable[[], None]) -> None:
 
 def _restart_postgresql(_: Any, database: Any, __: Callable[[], None]) -> None:
     with database.down():
-        time.sleep(10)
+        time.sleep(5)
 
 
+# Each with the seconds for which the load goes on.
 _FAULTS = {
-    "`kill -9` of a replica, back after 20 s": _kill,
-    "a fourth replica": _add,
-    "a crash of PostgreSQL, back after 10 s": _restart_postgresql,
+    "`kill -9` of a replica, back after 18 s": (_kill, 25),
+    "a fourth replica": (_add, 8),
+    "a crash of PostgreSQL, back after 5 s": (_restart_postgresql, 10),
 }
 
 
 def faults(database: Any) -> str:
     head = "fault", "spans", "lost", "forwarded twice", "store and ledger", "calls counted twice", "runs counted twice"
-    return table(head, *((name, *_under_load(database, fault)) for name, fault in _FAULTS.items()))
+    return table(head, *((name, *_under_load(database, *fault)) for name, fault in _FAULTS.items()))
 
 
-def _under_load(database: Any, fault: Callable[[Any, Any, Callable[[], None]], None]) -> tuple[object, ...]:
+def _under_load(database: Any, fault: Callable[..., None], seconds: float) -> tuple[object, ...]:
     load, destination = Load(prompts=False), _Distinct()
     with replicas(database, 3, destination.address) as cluster, ExitStack() as routing, ThreadPoolExecutor(1) as pool:
 
@@ -149,8 +151,8 @@ def _under_load(database: Any, fault: Callable[[Any, Any, Callable[[], None]], N
             routing.enter_context(cluster.collector())
 
         reroute()
-        sending = pool.submit(peers.send, cluster.front, paced(load, _FAULT_RATE, _FAULT_SECONDS))
-        time.sleep(8)
+        sending = pool.submit(peers.send, cluster.front, paced(load, _FAULT_RATE, _FAULT_AFTER + seconds))
+        time.sleep(_FAULT_AFTER)
         fault(cluster, database, reroute)
         sending.result()
         _await_the_end(cluster, load)

@@ -29,7 +29,8 @@ class StandingOrders:
         self._holds = holds
         self._sdks = sdks
         self._copy = copy
-        self._revisions = self._copied = (-1, -1)
+        self._revisions = (-1, -1)
+        self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
         if not store.was_there_at_start:
             with suppress(OSError, DecodeError):
@@ -48,6 +49,8 @@ class StandingOrders:
                 self._sdks.announce(*map(as_order, self._stops.take(*stored)))
             if revisions[1] != of_holds:
                 await self._holds.reload()
+            if revisions != self._revisions:
+                self._changed.set()
             self._revisions = revisions
             if not self.are_known:
                 self.are_known = True
@@ -59,11 +62,10 @@ class StandingOrders:
                 await self.catch_up()
 
     async def keep_copy(self) -> None:
-        while True:
-            if self._copied != self._revisions:
-                self._copied = self._revisions
-                known = [*self._stops.known.values()][-_MOST_STOPS_COPIED:], self._holds.listed()
-                await asyncio.to_thread(self._write_copy, msgpack.encode(known))
+        while await self._changed.wait():
+            self._changed.clear()
+            known = [*self._stops.known.values()][-_MOST_STOPS_COPIED:], self._holds.listed()
+            await asyncio.to_thread(self._write_copy, msgpack.encode(known))
             await asyncio.sleep(0.25)
 
     def _write_copy(self, packed: bytes) -> None:
