@@ -20,6 +20,7 @@ from outrider_access.settings import TlsSettings
 from outrider_control.control import Control
 from outrider_control.sdks import Sdk
 from outrider_control.stops import as_order
+from outrider_control.storage import in_time
 from outrider_core import catalogue
 from outrider_core.dialects.values import as_name
 from outrider_core.words import parse_trajectory_id
@@ -36,9 +37,9 @@ _OPTIONS = {
     "grpc.http2.max_pings_without_data": 0,
     "grpc.http2.min_ping_interval_without_data_ms": 1_000,
 }
-_MOST_QUEUED_SPANS = 256
-_VERDICT_SECONDS = 1
+_MOST_QUEUED = 256
 _Context = grpc.aio.ServicerContext[Any, Any]
+_Queue = asyncio.Queue[FromSdk | None]  # None is the end
 
 
 class ControlService:
@@ -89,11 +90,12 @@ class ControlService:
         sdk = Sdk(first.hello, headers.get("x-scope-orgid", ""))
         control.sdks.add(sdk)
         sdk.send(ToSdk(stops=map(as_order, control.stops.known.values()), policy=control.policies.of(sdk)))
-        # Spans wait for the disk. Acknowledgements must not wait behind them.
-        spans: asyncio.Queue[FromSdk | None] = asyncio.Queue(_MOST_QUEUED_SPANS)
+        # Spans wait for the disk, and checks for assembly. Acknowledgements must not wait behind either.
+        spans, checks = _Queue(_MOST_QUEUED), _Queue(_MOST_QUEUED)
         helpers = [
             asyncio.create_task(self._read(sdk, first, messages, spans)),
-            asyncio.create_task(self._take_spans(sdk, spans)),
+            asyncio.create_task(self._take_spans(sdk, spans, checks)),
+            asyncio.create_task(self._give_verdicts(sdk, checks)),
             asyncio.create_task(self._guard.keep_requiring(Role.INGEST, headers, self._address)),
         ]
         for helper in helpers:
@@ -106,9 +108,7 @@ class ControlService:
             for helper in helpers:
                 helper.cancel()
 
-    async def _read(
-        self, sdk: Sdk, first: FromSdk, messages: AsyncIterator[FromSdk], spans: asyncio.Queue[FromSdk | None]
-    ) -> None:
+    async def _read(self, sdk: Sdk, first: FromSdk, messages: AsyncIterator[FromSdk], spans: _Queue) -> None:
         control, message = self._control, first
         try:
             while True:
@@ -127,22 +127,33 @@ class ControlService:
         except (StopAsyncIteration, grpc.aio.BaseError):
             await spans.put(None)
 
-    async def _take_spans(self, sdk: Sdk, queue: asyncio.Queue[FromSdk | None]) -> None:
-        ports = self._control.ports
-        while True:
-            waiting = [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
-            messages = [message for message in waiting if message]
-            await asyncio.gather(*(ports.append(message.spans, sdk.tenant) for message in messages))
-            if checks := [message.check for message in messages if message.check]:
-                with suppress(TimeoutError, StoreError, DecodeError):
-                    async with asyncio.timeout(_VERDICT_SECONDS):
-                        await self._control.verdicts.judge([message.spans for message in messages if message.check])
-                sdk.send_news()  # a verdict follows the stops that it caused
-                for check in checks:
-                    sdk.send(ToSdk(verdict=check))
-            if waiting[-1] is None:
-                sdk.outbox.put_nowait(None)
-                return
+    async def _take_spans(self, sdk: Sdk, spans: _Queue, checks: _Queue) -> None:
+        async for messages in _batches(spans):
+            await asyncio.gather(*(self._control.ports.append(message.spans, sdk.tenant) for message in messages))
+            for message in messages:
+                if message.check:
+                    await checks.put(message)
+        await checks.put(None)
+
+    async def _give_verdicts(self, sdk: Sdk, checks: _Queue) -> None:
+        async for messages in _batches(checks):
+            with suppress(StoreError, DecodeError):
+                async with in_time():
+                    await self._control.verdicts.judge([message.spans for message in messages])
+            sdk.send_news()  # a verdict follows the stops that it caused
+            for message in messages:
+                sdk.send(ToSdk(verdict=message.check))
+        sdk.outbox.put_nowait(None)
+
+
+async def _batches(queue: _Queue) -> AsyncIterator[list[FromSdk]]:
+    """All that is waiting, each time."""
+    while True:
+        waiting = [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
+        if messages := [message for message in waiting if message]:
+            yield messages
+        if waiting[-1] is None:
+            return
 
 
 def _end_if_failed(sdk: Sdk, helper: asyncio.Task[None]) -> None:

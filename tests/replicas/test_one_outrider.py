@@ -143,8 +143,10 @@ def test_an_sdk_vouches_for_a_run_that_another_replica_owns(cluster, launch):
     stored(c, root.trace_id)
     job = application.start(wait_in_it)
     c.when(root.trace_id, "waiting")
+    eventually(lambda: cluster.sql("SELECT 1 FROM replicas WHERE position(%s IN about) > 0", root.trace_id))
     b.send(request(root))
-    time.sleep(8)  # past the quiet seconds
+    for witness in (run(), run()):  # so the quiet seconds have passed, and more
+        b.send(request(*witness)).when(witness[0].trace_id, "completed")
     assert c.show(root.trace_id)["status"] == "waiting"
     assert (resume(c, root.trace_id, "go on"), job.result(PATIENCE_SECONDS)) == (("success", ["shop"]), "go on")
     c.when(root.trace_id, "completed")
@@ -276,6 +278,7 @@ def test_exported_spend_adds_up_and_a_resend_is_charged_once(cluster):
         one.send(body)
     eventually(lambda: [spending.gate(one, "no sdk") for one in cluster] == ["usd_per_day"] * 3)
     eventually(lambda: ledger(cluster[0], agent_id="watched")[1] == 3)
+    eventually(lambda: {"no sdk", "watched"} <= cluster.metrics.by("agent_budget_breaches_total", "agent_id").keys())
     breaches = cluster.metrics.by("agent_budget_breaches_total", "agent_id")
     assert (breaches["no sdk"], breaches["watched"], spent(cluster[2], "no sdk", "usd_per_day")) == (1, 1, 3)
 
@@ -294,7 +297,7 @@ def test_a_paused_graph_ends_when_its_session_goes_on_at_another_replica(cluster
 def test_wrong_keys_slow_the_next_try_at_another_replica(cluster):
     for one in (*cluster, *cluster[:2]):
         assert stop(one, bytes(16), key="wrong")[0] == "key_error"
-        time.sleep(0.3)
+        order(one, "holds/lift", agent="nobody")  # answered once the others have had all that went before
     began = time.monotonic()
     assert stop(cluster[2], bytes(16), key="wrong")[0] == "key_error"
     assert time.monotonic() - began >= 0.5  # alone, it would have counted one
