@@ -27,7 +27,7 @@ def test_a_crowd_of_the_largest_grpc_requests_is_taken_or_told_to_retry(new_side
         eventually(lambda: sizes.append(process.memory_info().rss) or all(call.done() for call in calls), 240, 0.02)
     codes = [call.code() for call in calls]
     assert set(codes) <= {OK, UNAVAILABLE}
-    assert max(sizes) - before < 30 * len(body)
+    assert max(sizes) - before < 45 * len(body)  # about 24; reading them all at once takes about 100
     sidecar.export(body)
     assert sidecar.metrics.total("outrider_received_items_total") == 16 * (codes.count(OK) + 1)
 

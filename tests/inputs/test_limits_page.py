@@ -43,6 +43,7 @@ FIXED = {
     "Seconds that a counter waits for the agent's span": "outrider_core.assembly.run:OWNER_WAIT",
     "Seconds of silence before a run is `abandoned`": "outrider_core.assembly.run:ABANDON_AFTER",
     "Ordinary spans, packed, whose trace has shown no agent work yet": "outrider_core.assembly.strays:GENERATION_BYTES",
+    "Copies of resources in sorting a request by trace": "outrider_receiver.sampling.sorter:_MOST_CUT_BYTES",
     "Nodes in a drawn graph": "outrider_core.replay.graphs:MOST_NODES",
     "The URL and headers, also on the OTLP port": "outrider_cli.bounded_http:LARGEST_HEAD",
     "A request's body": "outrider_web.bodies:_LARGEST_BODY",

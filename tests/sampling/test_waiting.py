@@ -167,6 +167,12 @@ def test_a_spool_that_cannot_be_written_loses_nothing(replica):
     assert replica.wait().has(*held) and replica.fate(held[-1]) == replica.fate(through[-1]) == "spool_full"
 
 
+def test_a_request_that_sorting_would_blow_up_goes_on_whole(replica):
+    calls = [chat(agent()) for _ in range(300)]
+    replica.send(request(*calls, resource={"padding": "x" * 2**20}))
+    assert replica.has(*calls) and replica.sampler.sorter.spool.size < 2**20
+
+
 def test_a_trace_that_a_fault_took_from_assembly_is_kept(replica):
     replica.send(request(call := chat(agent())))
     del replica.pipeline.assembler.runs[call.trace_id]
