@@ -14,9 +14,9 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from outrider_core.nesting import is_too_deep
 from outrider_core.wire import AnyValue, KeyValue
+from outrider_receiver.otlp.census import check_count
 from outrider_receiver.otlp.refusals import Malformed, TooLarge
 from outrider_receiver.otlp.services import SERVICES
-from outrider_receiver.otlp.validation import check_count
 from outrider_receiver.pausing import at_once
 from outrider_receiver.records import Signal
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from outrider_core.wire import IdRequest, Span
 from outrider_receiver.forward.splitting import split
-from outrider_receiver.otlp.census import check_count as check_count
-from outrider_receiver.otlp.census import take_census
+from outrider_receiver.otlp.census import check_count, take_census
 from outrider_receiver.otlp.services import SERVICES
 from outrider_receiver.records import Signal
 
