@@ -10,6 +10,7 @@ from outrider_receiver import pipeline
 from outrider_receiver.forward.splitting import count_items
 from outrider_receiver.journal import Journal
 from outrider_receiver.metrics.counters import Counters
+from outrider_receiver.metrics.exposition import Snapshot
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.records import SIGNAL_OF, Kind, Record
 from outrider_receiver.sampling.sampler import Sampler
@@ -152,4 +153,4 @@ class Replica:
 
     @property
     def metrics(self):
-        return Samples.of(self.counters)
+        return Samples(Snapshot(self.counters.published, self.counters.publication).collect())

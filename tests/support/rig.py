@@ -9,6 +9,7 @@ from outrider_core.settings import CoreSettings
 from outrider_core.view import View, describe_summary
 from outrider_receiver import progress
 from outrider_receiver.metrics.counters import Counters
+from outrider_receiver.metrics.exposition import Snapshot
 from outrider_receiver.metrics.health import Health
 from outrider_receiver.metrics.tally import tally
 from outrider_store.queries import Filter
@@ -79,7 +80,7 @@ class Rig:
 
     @property
     def metrics(self):
-        return Samples.of(self.counters)
+        return Samples(Snapshot(self.counters.published, self.counters.publication).collect())
 
     def listed(self, **wanted):
         return [describe_summary(one) for one in self.store.queries.summaries(Filter(limit=10_000, **wanted))[0]]

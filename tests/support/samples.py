@@ -2,19 +2,10 @@
 
 from collections import Counter
 
-from prometheus_client.openmetrics.parser import text_string_to_metric_families
-
-from outrider_receiver.metrics.text import Format
-
 
 class Samples:
     def __init__(self, families):
         self.all = [sample for family in families for sample in family.samples]
-
-    @classmethod
-    def of(cls, counters):
-        text = Format("application/openmetrics-text").write(counters.published, counters.publication)
-        return cls(text_string_to_metric_families(text.decode()))
 
     def matching(self, name, **labels):
         return [one for one in self.all if one.name == name and labels.items() <= one.labels.items()]

@@ -6,12 +6,18 @@ Each scraper is therefore shown a series that is new to it at 0, once.
 
 import gzip
 import time
+from collections.abc import Iterator
+from itertools import accumulate
 
-from prometheus_client.exposition import gzip_accepted
+from prometheus_client import Metric as Family
+from prometheus_client import ProcessCollector
+from prometheus_client.exposition import choose_encoder, gzip_accepted
+from prometheus_client.registry import Collector
+from prometheus_client.samples import Exemplar
 
+from outrider_core.catalogue import CATALOGUE, Labels, Metric
 from outrider_receiver.metrics.counters import Counters, Series
 from outrider_receiver.metrics.health import Health
-from outrider_receiver.metrics.text import Format
 from outrider_receiver.threads import in_thread
 
 _MOST_SCRAPERS = 1_000
@@ -41,8 +47,48 @@ class Exposition:
             shown = series.setdefault(metric, {}).setdefault(labels, Series((0,), 0))
             shown.values = (shown.values[0] + value,)
 
-        wanted = Format(accept)
-        body, headers = await in_thread(wanted.write, series, seen), {"Content-Type": wanted.content_type}
-        if gzip_accepted(accept_encoding):
-            return await in_thread(gzip.compress, body, 1), headers | {"Content-Encoding": "gzip"}
-        return body, headers
+        # The library would write OpenMetrics 1 and call it 2.
+        encode, content_type = choose_encoder(",".join(one for one in accept.split(",") if "version=2." not in one))
+        body = await in_thread(encode, Snapshot(series, seen))
+        if not gzip_accepted(accept_encoding):
+            return body, {"Content-Type": content_type}
+        return await in_thread(gzip.compress, body, 1), {
+            "Content-Type": content_type,
+            "Content-Encoding": "gzip",
+        }
+
+
+class Snapshot(Collector):
+    def __init__(self, series: dict[Metric, dict[Labels, Series]], seen: int) -> None:
+        self._series = series
+        self._seen = seen
+
+    def collect(self) -> Iterator[Family]:
+        for metric in CATALOGUE.values():
+            family = Family(metric.name.removesuffix("_total"), metric.help, metric.type)
+            bounds = [*(str(float(bound)) for bound in metric.buckets), "+Inf"]
+            for labels, series in self._series.get(metric, {}).items():
+                if series.born > self._seen:
+                    series = Series((0,) * len(series.values), 0)
+                named = dict(zip(metric.labels, map(str, labels), strict=True))
+                if metric.buckets:
+                    _add_histogram(family, named, bounds, series)
+                else:
+                    family.add_sample(metric.name, named, round(series.values[0], 12), exemplar=_exemplar(series, 0))
+            yield family
+        yield from ProcessCollector(registry=None).collect()
+
+
+def _add_histogram(family: Family, labels: dict[str, str], bounds: list[str], series: Series) -> None:
+    counts = list(accumulate(series.values[:-1]))
+    for bucket, (bound, count) in enumerate(zip(bounds, counts, strict=True)):
+        family.add_sample(f"{family.name}_bucket", labels | {"le": bound}, count, exemplar=_exemplar(series, bucket))
+    family.add_sample(f"{family.name}_count", labels, counts[-1])
+    family.add_sample(f"{family.name}_sum", labels, series.values[-1])
+
+
+def _exemplar(series: Series, bucket: int) -> Exemplar | None:
+    if bucket not in series.exemplars:
+        return None
+    trace_id, value, seen_at = series.exemplars[bucket]
+    return Exemplar({"trace_id": trace_id.hex()}, value, round(seen_at, 3))
