@@ -169,6 +169,7 @@ groups:
       sum by (job, instance) (increase(outrider_forward_refused_items_total[15m])) > 0
       or sum by (job, instance) (increase(outrider_forward_dropped_bytes_total[15m])) > 0
       or sum by (job, instance) (increase(outrider_journal_damaged_bytes_total[15m])) > 0
+      or sum by (job, instance) (increase(outrider_sampling_lost_spans_total[15m])) > 0
       or sum by (job, instance) (increase(outrider_faults_total[15m])) > 0
     for: 0s
     labels:
