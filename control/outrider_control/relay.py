@@ -1,31 +1,28 @@
 """Carries stops and resumes to the processes that run a trajectory, and works out truthfully what came of them."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from outrider._internal.protocol.control_pb2 import ResumeOrder, ToSdk
 from outrider_control.audit import Audit
+from outrider_control.finder import Finder, Found
 from outrider_control.peers import About, Heard, Peers
 from outrider_control.ports import Ports
 from outrider_control.results import Answer, Result, store_away, worst
-from outrider_control.sdks import ACK_SECONDS, Sdk, Sdks
+from outrider_control.sdks import Sdk, Sdks
 from outrider_control.stop_step import stop_step
 from outrider_control.stops import Stops, as_order
-from outrider_control.storage import in_thread, in_time
 from outrider_core import catalogue
 from outrider_core import steady_time as time
-from outrider_core.assembly.summary import Summary
-from outrider_core.assembly.trajectory import Trajectory
 from outrider_core.assembly.unfinished import is_at_work, open_services, unfinished_services, waiting_services
-from outrider_core.step import Step
 from outrider_core.words import ACTIVE, WAITING
 from outrider_store.database import StoreError
 from outrider_store.orders import Stop
 from outrider_store.store import Store
 from outrider_store.waiting import in_background
 
-_POLL_SECONDS, _LOOK_AGAIN_SECONDS = 0.005, 0.2
+_POLL_SECONDS = 0.005
 # How long an unknown trajectory has to turn up.
 _NEWS_SECONDS = 1
 _NOT_STORED = "connected SDKs were told, and the stop is stored once the store is back"
@@ -33,7 +30,7 @@ _PROCESS_GONE = "the process that ran it is not connected; the stop is stored fo
 _Acks = list[asyncio.Future[Answer]]
 # How long the other replicas have to name their targets, before all the SDKs of a service are asked.
 _TARGETS_SECONDS = 0.5
-_SAVE, CATCH_UP = "save", "catch up"
+CATCH_UP = "catch up"
 
 
 class _Question(NamedTuple):
@@ -44,31 +41,19 @@ class _Question(NamedTuple):
     environment: str = ""
 
 
-class _Found(NamedTuple):
-    summary: Summary
-    trajectory: Trajectory
-
-    @classmethod
-    def of(cls, summary: Summary, steps: list[Step]) -> "_Found":
-        trajectory = Trajectory(summary.id)
-        trajectory.add(steps)
-        return cls(summary, trajectory)
-
-
 class Relay:
     def __init__(self, sdks: Sdks, peers: Peers, stops: Stops, store: Store, audit: Audit, ports: Ports) -> None:
         self._sdks = sdks
         self._peers = peers
         self._stops = stops
-        self._store = store
+        self._finder = Finder(store, peers, ports)
         self._audit = audit
         self._ports = ports
         peers.answer("stop", _Question, self._stop_for_another)
         peers.answer("resume", tuple[bytes, str], self._resume_here)
-        peers.answer(_SAVE, None, self._save_for_another)
 
     def stop(
-        self, trace_id: bytes, who: str, reason: str, code: str, found: _Found | None = None
+        self, trace_id: bytes, who: str, reason: str, code: str, found: Found | None = None
     ) -> asyncio.Future[Answer]:
         """The order is on its way when this returns. The rest goes on even if nobody waits for the answer."""
         stop = Stop(trace_id, who, reason, code, time.time())
@@ -104,7 +89,7 @@ class Relay:
             self._stops.note_acknowledged(trace_id)
 
     async def _conclude(
-        self, stop: Stop, targets: list[Sdk], acks: _Acks, elsewhere: asyncio.Future[Heard], found: _Found | None
+        self, stop: Stop, targets: list[Sdk], acks: _Acks, elsewhere: asyncio.Future[Heard], found: Found | None
     ) -> Answer:
         try:
             found = found or await self._look_up_while_ordering(stop, targets, acks)
@@ -131,9 +116,9 @@ class Relay:
             self._ports.count(catalogue.STOPS, labels, 1)
         return answer
 
-    async def _look_up_while_ordering(self, stop: Stop, targets: list[Sdk], acks: _Acks) -> _Found | None:
+    async def _look_up_while_ordering(self, stop: Stop, targets: list[Sdk], acks: _Acks) -> Found | None:
         """Adds the processes that join meanwhile: an operator may be quicker than their report."""
-        looking, deadline = asyncio.create_task(self._look_up(stop.trace_id)), time.monotonic() + _NEWS_SECONDS
+        looking, deadline = asyncio.create_task(self._finder.find(stop.trace_id)), time.monotonic() + _NEWS_SECONDS
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             if joined := self._sdks.by_trace.get(stop.trace_id, set()).difference(targets):
@@ -143,8 +128,8 @@ class Relay:
                 return looking.result()
 
     async def _hear_out(
-        self, stop: Stop, targets: list[Sdk], acks: _Acks, elsewhere: asyncio.Future[Heard], found: _Found | None
-    ) -> tuple[Answer, _Found | None]:
+        self, stop: Stop, targets: list[Sdk], acks: _Acks, elsewhere: asyncio.Future[Heard], found: Found | None
+    ) -> tuple[Answer, Found | None]:
         await asyncio.wait([elsewhere], timeout=_TARGETS_SECONDS)
         reached = {sdk.service for sdk in targets} | _apps(elsewhere.result().answers if elsewhere.done() else [])
         if not (found or reached) and elsewhere.done() and any(self._peers.sdks):
@@ -171,7 +156,7 @@ class Relay:
             self._note_ack(stop.trace_id, answer)
         answers += given + [Answer(Result.SEND_FAILED, (service,)) for service in unreached - _apps(given)]
         if given and not found:
-            found = await self._look_up(stop.trace_id)  # its first starts were still on their way
+            found = await self._finder.find(stop.trace_id)  # its first starts were still on their way
         if found and found.summary.status in ACTIVE:
             answers += await self._find_absent(stop, answers, found)
         return worst(answers), found
@@ -193,33 +178,22 @@ class Relay:
         }
         return [Answer(Result.UNCONFIRMED, tuple(sorted(lost)), "its replica does not answer")] * bool(lost)
 
-    async def _find_absent(self, stop: Stop, answers: list[Answer], found: _Found) -> list[Answer]:
+    async def _find_absent(self, stop: Stop, answers: list[Answer], found: Found) -> list[Answer]:
         accounted_for = _apps(answer for answer in answers if answer.result is not Result.NO_TARGET)
         doubted = open_services(found.trajectory) - accounted_for
-        found = await self._await_ends(found, lambda trajectory: open_services(trajectory) & doubted)
+        found = await self._finder.await_ends(found, lambda trajectory: open_services(trajectory) & doubted)
         if absent := open_services(found.trajectory) & doubted:
             return [Answer(Result.SEND_FAILED, tuple(absent), _PROCESS_GONE)]
         # It came back in the meantime, and obeyed.
         return [Answer(Result.SUCCESS, tuple(doubted))] * bool(doubted and found.trajectory.stopped_at is not None)
 
-    async def _await_ends(self, found: _Found, still_open: Callable[[Trajectory], set[str]]) -> _Found:
-        """Open spans that no SDK owns up to have either just ended, or belong to a process that is not connected."""
-        deadline = time.monotonic() + ACK_SECONDS
-        while still_open(found.trajectory) and time.monotonic() < deadline:
-            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
-            found = await self._look_up(found.summary.id) or found
-        return found
-
     async def stop_agent(
         self, agent: str, environment: str | None, tenant: str | None, who: str, reason: str, code: str
     ) -> dict[bytes, Answer]:
         """Stops the runs in which the agent is at work. None stands for every environment, or every tenant."""
-        async with in_time():
-            await self._saved_everywhere()
-            candidates = await in_thread(self._store.queries.active_with, agent)
         answers = {}
-        for summary, steps in candidates:
-            found = _Found.of(summary, steps)
+        for summary, steps in await self._finder.active_with(agent):
+            found = Found.of(summary, steps)
             in_scope = environment in (None, summary.environment) and tenant in (None, summary.tenant)
             is_due = code == "operator" or not self.has_stopped(summary.id)
             if in_scope and is_due and (summary.agent_id == agent or is_at_work(agent, found.trajectory)):
@@ -249,33 +223,15 @@ class Relay:
         return await asyncio.gather(*acks)
 
     async def _why_not_resumed(self, trace_id: bytes, silent: dict[str, About]) -> Answer | None:
-        found = await self._look_up(trace_id)
+        found = await self._finder.find(trace_id)
         if not found or found.summary.status is not WAITING:
             return None
         if not waiting_services(found.trajectory):
             return Answer(Result.SEND_FAILED, (found.summary.service,), "only the application can resume its own graph")
         if lost := self._lost_with(silent, trace_id, waiting_services(found.trajectory), []):
             return worst(lost)
-        absent = waiting_services((await self._await_ends(found, waiting_services)).trajectory)
+        absent = waiting_services((await self._finder.await_ends(found, waiting_services)).trajectory)
         return Answer(Result.SEND_FAILED, tuple(sorted(absent)), "its process is not connected") if absent else None
-
-    async def _look_up(self, trace_id: bytes) -> _Found | None:
-        def read() -> _Found | None:
-            stored = self._store.queries.all_steps(trace_id)
-            return stored and _Found.of(*stored)
-
-        async with in_time():
-            await self._saved_everywhere()
-            return await in_thread(read)
-
-    async def _saved_everywhere(self) -> None:
-        elsewhere = self._peers.ask(_SAVE)
-        await self._ports.saved()
-        await elsewhere
-
-    async def _save_for_another(self, _: None) -> None:
-        async with in_time():
-            await self._ports.saved()
 
 
 def _apps(answers: Iterable[Answer]) -> set[str]:
