@@ -2,7 +2,8 @@
 
 from sqlalchemy import Connection, delete, select
 
-from outrider_store.database import Database, with_rows
+from outrider_store.database import Database
+from outrider_store.rows import with_rows
 from outrider_store.tables import claims, figures
 
 _CLAIM = "INSERT INTO claims (name, until) VALUES {rows} ON CONFLICT (name) DO NOTHING RETURNING name"

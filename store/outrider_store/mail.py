@@ -6,7 +6,8 @@ import zstandard
 from sqlalchemy import Connection, select
 
 from outrider_core.step import Step, pack_steps, unpack_steps
-from outrider_store.database import notify, with_keys, with_rows
+from outrider_store.database import notify
+from outrider_store.rows import with_keys, with_rows
 from outrider_store.tables import mail
 
 MAIL = "mail"

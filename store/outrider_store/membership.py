@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, select, update
 
 from outrider_store import mail, tables
-from outrider_store.database import CHANNEL, HURRIED, Database, notify, with_keys, with_rows
+from outrider_store.database import CHANNEL, HURRIED, Database, notify
+from outrider_store.rows import with_keys, with_rows
 from outrider_store.tables import checkpoints, messages, replicas, writers
 
 ROSTER = "roster"

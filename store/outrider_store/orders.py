@@ -9,7 +9,8 @@ from sqlalchemy import and_, delete, insert, select
 
 from outrider_core.words import Scope
 from outrider_store.claims import next_figure
-from outrider_store.database import Database, notify, with_keys, with_rows
+from outrider_store.database import Database, notify
+from outrider_store.rows import with_keys, with_rows
 from outrider_store.tables import IS_ACTIVE, audit, holds, stops, trajectories
 
 # A stop is stored at once, and its result when that is known.

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
-from outrider_store.database import with_keys, with_rows
+from outrider_store.rows import with_keys, with_rows
 
 # What a row takes beside its text: its other columns and its index entries.
 ROW_BYTES = 250

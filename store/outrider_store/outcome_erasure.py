@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from sqlalchemy import Connection, or_, select, update
 
 from outrider_core.step import MODEL, pack_steps, unpack_steps
-from outrider_store.database import Database, StoreError, with_keys
+from outrider_store.database import Database, StoreError
 from outrider_store.outcome_arrivals import take_turn
 from outrider_store.outcome_tables import outcomes
+from outrider_store.rows import with_keys
 from outrider_store.tables import segments, trajectories
 
 _BATCH = 200

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, func, select, update
 
 from outrider_core.words import DAY
-from outrider_store.database import Database, with_rows
+from outrider_store.database import Database
 from outrider_store.outcome_arrivals import Remark, add_remarks
 from outrider_store.outcome_tables import judge_queue, judge_spend, outcomes, texts
+from outrider_store.rows import with_rows
 
 _ENQUEUE = """
     INSERT INTO judge_queue (number, saved_at, due_at, attempts) VALUES {rows}

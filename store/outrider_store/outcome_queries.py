@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, or_, select, text, tuple_
 
 from outrider_core.words import Scope, Status
-from outrider_store.database import Database, with_keys
+from outrider_store.database import Database
 from outrider_store.outcome_arrivals import Remark
 from outrider_store.outcome_revisions import NO_TEXTS, Texts, remarks_about, texts_of
 from outrider_store.outcome_tables import outcomes, texts
+from outrider_store.rows import with_keys
 from outrider_store.searching import containing
 from outrider_store.tables import trajectories
 

@@ -7,11 +7,12 @@ from sqlalchemy import Connection, Table, delete, func, select, text, tuple_
 
 from outrider_core.words import DAY
 from outrider_store.claims import claim, figure, set_figure
-from outrider_store.database import Database, with_keys
+from outrider_store.database import Database
 from outrider_store.outcome_arrivals import ROW_BYTES, take_turn
 from outrider_store.outcome_revisions import forget_old_news
 from outrider_store.outcome_tables import judge_queue, judge_spend, logged, outcomes, remarks, tallies
 from outrider_store.retention import EVERY
+from outrider_store.rows import with_keys
 
 _SIZE = "outcome bytes"
 _BATCH = 1_000

@@ -11,9 +11,9 @@ from sqlalchemy import Connection, delete, select, update
 from outrider_core.assembly.endings import SESSION_IDLE_NS
 from outrider_core.step import Step, unpack_steps
 from outrider_store import outcome_tables
-from outrider_store.database import with_keys, with_rows
 from outrider_store.outcome_arrivals import Logged, Remark, take_turn
 from outrider_store.packing import span_viewer
+from outrider_store.rows import with_keys, with_rows
 from outrider_store.tables import trajectories
 
 _NEWS_SECONDS = 30

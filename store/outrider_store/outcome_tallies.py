@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, insert, select
 
-from outrider_store.database import Database, with_keys
+from outrider_store.database import Database
 from outrider_store.outcome_tables import tallies
+from outrider_store.rows import with_keys
 
 
 def add_tally(connection: Connection, writer: str, counts: bytes, now: float) -> None:

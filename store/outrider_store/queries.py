@@ -11,8 +11,9 @@ from outrider_core.assembly.summary import Summary
 from outrider_core.step import MODEL, WRAPPER, Step, unpack_steps
 from outrider_core.words import ACTIVE, Grade, Scope, Status
 from outrider_store import mail
-from outrider_store.database import Database, with_keys
+from outrider_store.database import Database
 from outrider_store.packing import SUMMARY_COLUMNS, summary_from, unpack_spans
+from outrider_store.rows import with_keys
 from outrider_store.searching import containing, holding
 from outrider_store.tables import IS_ACTIVE, IS_CUT_SHORT, segments, trajectories
 

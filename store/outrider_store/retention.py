@@ -10,7 +10,8 @@ from outrider_core.steady_time import SteadyClock
 from outrider_core.words import ACTIVE, DAY
 from outrider_store import sampling
 from outrider_store.claims import claim, figure, set_figure
-from outrider_store.database import Database, with_keys
+from outrider_store.database import Database
+from outrider_store.rows import with_keys
 from outrider_store.sampling_tables import clocks, costs, failed_sessions
 from outrider_store.settings import StoreSettings
 from outrider_store.spend import SLOT_SECONDS

@@ -8,7 +8,8 @@ from sqlalchemy import Connection
 
 from outrider_core.sampling.policy import Decided, Needs, Recalled
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict, describe_verdict
-from outrider_store.database import Database, with_keys, with_rows
+from outrider_store.database import Database
+from outrider_store.rows import with_keys, with_rows
 
 _NEW_VERDICTS = "INSERT INTO sampling_verdicts AS old (id, verdict, writer, position) VALUES {rows} ON CONFLICT (id)"
 _RULING = "id, verdict, writer, position"

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Connection, func, select
 
-from outrider_store.database import HURRIED, Database, with_keys, with_rows
+from outrider_store.database import HURRIED, Database
+from outrider_store.rows import with_keys, with_rows
 from outrider_store.tables import daily_spend, recent_spend, writers
 
 SLOT_SECONDS = 10

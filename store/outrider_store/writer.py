@@ -17,10 +17,11 @@ from outrider_core.assembly.summary import SessionKey
 from outrider_core.faults import OnFault, reraise
 from outrider_core.step import Step, unpack_steps
 from outrider_store import mail
-from outrider_store.database import Database, Round, StoreError, Unstorable, with_keys, with_rows
+from outrider_store.database import Database, Round, StoreError, Unstorable
 from outrider_store.membership import Superseded
 from outrider_store.numbering import numbered
 from outrider_store.packing import SUMMARY_COLUMNS, pack_spans, summary_from
+from outrider_store.rows import with_keys, with_rows
 from outrider_store.spend import KEY_BYTES
 from outrider_store.tables import baselines, checkpoints
 

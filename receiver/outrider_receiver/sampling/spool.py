@@ -19,8 +19,9 @@ from outrider_core.assembly.endings import Ending
 from outrider_core.sampling.policy import Version
 from outrider_core.sampling.verdicts import DROPPED, INCOMPLETE, WAITING, Verdict
 from outrider_receiver.sampling.pieces import Piece, check_piece
-from outrider_store.database import Damaged, Database, DiskFails, with_keys, with_rows
+from outrider_store.database import Damaged, Database, DiskFails
 from outrider_store.retention import used_bytes
+from outrider_store.rows import with_keys, with_rows
 from outrider_store.sampling import Ruling
 
 log = logging.getLogger(__name__)
