@@ -162,7 +162,7 @@ class Pipeline:
                 await self._save()
             elif not behind:
                 await wait_for(self._wake, wait)
-            elif behind < _READ_BYTES // 4:
+            elif behind < (_READ_BYTES if self._store.is_shared else _READ_BYTES // 4):
                 await self._let_requests_gather()
         await self._save()
 
