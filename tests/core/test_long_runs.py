@@ -53,3 +53,12 @@ def test_calls_booked_to_a_guess_are_saved_once_and_moved_when_their_agent_comes
     rig.restart()
     rig.send(request(outer)).wait(8)
     assert moves == ["inner"] * 1_800 + ["outer"] * 1_800
+
+
+def test_hundreds_of_runs_that_wait_together_count_once_though_some_get_a_late_call(rig):
+    runs = [run() for _ in range(300)]
+    rig.send(request(*(span for spans in runs for span in spans))).wait(1)
+    rig.send(request(*run())).wait(1)
+    rig.send(request(*(chat(root) for _, root in runs[::10]))).wait(10)
+    assert (rig.metrics.cost, rig.metrics.total("agent_invocations_total")) == (approx(331 * CHAT_USD), 301)
+    assert [one["status"] for one in rig.listed()] == ["completed"] * 301

@@ -6,6 +6,7 @@ import inspect
 import itertools
 import marshal
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -57,7 +58,8 @@ class Application:
     def __init__(self, environment: dict[str, str], log: Path) -> None:
         self._log = log
         self._connection, theirs = Pipe()
-        command = [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
+        program = f"from {__name__} import serve; serve({theirs.fileno()})"
+        command = [sys.executable, "-X", "faulthandler", "-c", program]
         with log.open("w") as errors, theirs:
             self.process = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()], stderr=errors)
         self._jobs: dict[int, Future[Any]] = {}
@@ -82,7 +84,12 @@ class Application:
         return job
 
     def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return self.start(function, *args, **kwargs).result(2 * PATIENCE_SECONDS)
+        try:
+            return self.start(function, *args, **kwargs).result(2 * PATIENCE_SECONDS)
+        except TimeoutError:
+            self.process.send_signal(signal.SIGABRT)
+            self.process.wait()
+            raise TimeoutError(f"the application hung:\n{self.stderr}") from None
 
     def close(self) -> None:
         """Lets the process exit as a program does."""

@@ -186,6 +186,8 @@ class Assembler:
             return False
         cohorts = self._cohorts
         if not cohorts or cohorts[-1].is_closed(now):
+            if cohorts:
+                cohorts[-1].pack()
             cohorts.append(Cohort(now))
         sealed = cohorts[-1].seal(run, self._update(run), self.settings)
         if sealed is None:
@@ -252,10 +254,10 @@ class Assembler:
             if not count % _SLICE:
                 yield
         while self._cohorts and self._cohorts[0].due <= now and len(self._ended) < most:
-            settled = self._cohorts.popleft().settled
-            self._changes.settled.append(settled)
-            for count, trace_id in enumerate(settled.settled_traces(), 1):
-                self._finish(trace_id)
+            cohort = self._cohorts.popleft()
+            self._changes.settled.append(cohort.settled)
+            for count, ending in enumerate(cohort.endings(), 1):
+                self._finish(*ending)
                 if not count % (8 * _SLICE):
                     yield
 
@@ -283,14 +285,14 @@ class Assembler:
             heappush(self._timers, (run.due, run.id))
         self._shelf.put(run)
 
-    def _finish(self, trace_id: bytes) -> None:
-        sealed, changes = self.sealed.pop(trace_id), self._changes
-        self._ended.append(ending := sealed.ending())
-        changes.marks[trace_id] = None
-        if unsaved := changes.updates.get(trace_id):
-            unsaved.summary = ending[0]
+    def _finish(self, summary: Summary, marks: Marks, top_span: bytes) -> None:
+        sealed, changes = self.sealed.pop(summary.id), self._changes
+        self._ended.append((summary, marks, top_span))
+        changes.marks[summary.id] = None
+        if unsaved := changes.updates.get(summary.id):
+            unsaved.summary = summary
         else:
-            changes.updates[trace_id] = Update(ending[0], sealed.version + 1, b"", [], only_ended=True)
+            changes.updates[summary.id] = Update(summary, sealed.version + 1, b"", [], only_ended=True)
         self._count_active(sealed.active_as, -1)
 
     def _update(self, run: Run) -> Summary:

@@ -4,10 +4,13 @@ Nearly always nothing more comes. So the ending is worked out at once, while the
 held. If a span does come, the ending is made void and the steps are read back from the store.
 """
 
+from collections.abc import Iterator
+
 import msgspec
+import zstandard
 
 from outrider_core.assembly.run import OWNER_WAIT, QUIET, SHORT, Marks, Run
-from outrider_core.assembly.settled import Settled
+from outrider_core.assembly.settled import Settled, compressed
 from outrider_core.assembly.summary import Activity, Summary
 from outrider_core.settings import CoreSettings
 from outrider_core.step import MODEL
@@ -18,6 +21,7 @@ _LONGEST_AGENT_DELAY = 2
 
 _encoder = msgspec.msgpack.Encoder()
 _decode_marks = msgspec.msgpack.Decoder(Marks).decode
+_split = msgspec.msgpack.Decoder(list[tuple[int, msgspec.Raw]]).decode
 _decode_ending = msgspec.msgpack.Decoder(tuple[Summary, Marks, bytes]).decode
 
 
@@ -27,14 +31,9 @@ class Sealed(msgspec.Struct, gc=False):
     version: int
     active_as: Activity | None
     packed_marks: bytes  # as they are until the ending
-    packed_ending: bytes
 
     def unseal(self) -> Marks:
         return _decode_marks(self.packed_marks)
-
-    def ending(self) -> tuple[Summary, Marks, bytes]:
-        """The summary, the marks and the id of the top span."""
-        return _decode_ending(self.packed_ending)
 
 
 def can_be_sealed(run: Run, now: float) -> bool:
@@ -60,6 +59,8 @@ class Cohort:
         self.due = now + QUIET
         self.settled = Settled()
         self._activities: dict[Activity | None, Activity | None] = {}  # so that equal ones are one object
+        self._endings: list[tuple[int, msgspec.Raw]] = []  # each with its ticket
+        self._packed_endings = b""
 
     def is_closed(self, now: float) -> bool:
         return now - self._opened > _COHORT_SECONDS or len(self.settled.users) >= _COHORT_SIZE
@@ -74,12 +75,23 @@ class Cohort:
                 self.due = due
                 ending = summary.ended_as(run.marks.status), run.marks, run.trajectory.top()[0].id
                 active_as = self._activities.setdefault(run.active_as, run.active_as)
-                sealed = Sealed(self.settled, ticket, run.version, active_as, packed_marks, _encode(ending))
+                sealed = Sealed(self.settled, ticket, run.version, active_as, packed_marks)
+                self._endings.append((ticket, msgspec.Raw(_encoder.encode(ending))))
         finally:
             if sealed is None and ticket < len(self.settled.users):
                 self.settled.void.add(ticket)
                 run.rewind(_decode_marks(packed_marks), due_before)
         return sealed
+
+    def pack(self) -> None:
+        """Once it is closed. At full rate, what waits in cohorts would be a quarter of the process."""
+        self.settled.pack()
+        self._packed_endings, self._endings = compressed(_encoder.encode(self._endings)), []
+
+    def endings(self) -> Iterator[tuple[Summary, Marks, bytes]]:
+        """For each that is still sealed: the summary, the marks and the id of the top span."""
+        endings = _split(zstandard.decompress(self._packed_endings)) if self._packed_endings else self._endings
+        return (_decode_ending(ending) for ticket, ending in endings if ticket not in self.settled.void)
 
 
 def _encode(value: object) -> bytes:

@@ -5,12 +5,13 @@ It is held by series in arrays, since objects by the hundred thousand would cost
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import msgspec
+import zstandard
 
 from outrider_core.step import State, Step, Usage
 from outrider_core.words import Outcome
@@ -19,6 +20,7 @@ NO_MODEL = "unknown"
 # Stand in a column for a count that was not reported, and for the two reasons that a call has no cost.
 ABSENT = UNKNOWN_MODEL = -1
 NO_USAGE = -2
+_WORTH_PACKING = 500
 _NOTHING_REPORTED = Usage(None, None, incomplete=True)
 
 # Environment, tenant, agent, and then the model or the tool.
@@ -71,6 +73,7 @@ class Settled:
         self.void: set[int] = set()
         new_array: Any = partial(array, "d")
         self._calls: dict[Owner, array[float]] = defaultdict(new_array)
+        self._packed_calls: dict[Owner, bytes] = {}
         self._tools: dict[tuple[str, str, str, str, bool], array[float]] = defaultdict(new_array)
         self._invocations: dict[tuple[Owner, Outcome, str], array[float]] = defaultdict(new_array)
 
@@ -102,28 +105,40 @@ class Settled:
         """The owner's model is that of the invocation's last call."""
         self._invocations[owner, outcome, version].fromlist([ticket, seconds])
 
+    def pack(self) -> None:
+        """For one that takes no more, and has seconds to wait."""
+        for owner in [owner for owner, rows in self._calls.items() if len(rows) > _WORTH_PACKING]:
+            self._packed_calls[owner] = compressed(self._calls.pop(owner).tobytes())
+
     def calls(self) -> Iterator[tuple[Owner, Calls]]:
-        return ((owner, Calls(*columns)) for owner, columns in self._columns(self._calls, len(Calls._fields)))
+        unpacked = ((owner, array("d", zstandard.decompress(rows))) for owner, rows in self._packed_calls.items())
+        columns = self._columns(chain(self._calls.items(), unpacked), len(Calls._fields))
+        return ((owner, Calls(*its)) for owner, its in columns)
 
     def tools(self) -> Iterator[tuple[Owner, bool, int]]:
         """With whether they failed, and how many."""
-        return ((key[:4], key[4], len(tickets)) for key, (tickets,) in self._columns(self._tools, 1))
+        return ((key[:4], key[4], len(tickets)) for key, (tickets,) in self._columns(self._tools.items(), 1))
 
     def invocations(self) -> Iterator[tuple[Owner, Outcome, str, Sequence[float], Sequence[float]]]:
         """With their version, tickets and seconds."""
-        for (owner, outcome, version), (tickets, seconds) in self._columns(self._invocations, 2):
+        for (owner, outcome, version), (tickets, seconds) in self._columns(self._invocations.items(), 2):
             yield owner, outcome, version, tickets, seconds
 
     def settled_traces(self) -> list[bytes]:
         return [trace_id for ticket, trace_id in enumerate(self.trace_ids) if ticket not in self.void]
 
     def _columns(
-        self, rows_by_key: dict[Any, "array[float]"], width: int
+        self, rows_by_key: Iterable[tuple[Any, "array[float]"]], width: int
     ) -> Iterator[tuple[Any, list[Sequence[float]]]]:
-        for key, rows in rows_by_key.items():
+        for key, rows in rows_by_key:
             columns: list[Sequence[float]] = [rows[field::width].tolist() for field in range(width)]
             if not self.void.isdisjoint(columns[0]):
                 valid = [ticket not in self.void for ticket in columns[0]]
                 columns = [list(compress(column, valid)) for column in columns]
             if columns[0]:
                 yield key, columns
+
+
+def compressed(data: bytes) -> bytes:
+    """Copied, because the library's own result may keep the room of its input."""
+    return bytes(memoryview(zstandard.compress(data, 1)))
