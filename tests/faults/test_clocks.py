@@ -32,6 +32,7 @@ def test_a_jumping_clock_moves_no_hold_or_budget_and_ends_no_run(new_sidecar, tm
         eventually(lambda dollars=dollars: spent(sidecar, "big") == dollars)
         assert (gate(sidecar, "small"), sidecar.show(working.trace_id)["status"]) == (None, "running")
     assert "the system clock has jumped by +10800 s" in sidecar.log.read_text()
+    eventually(lambda: len(sidecar.listed()) == 8)  # all are stored, for retention to spare
     sidecar.kill()
     shift(offset, 5 * YEAR)
     sidecar.start()
