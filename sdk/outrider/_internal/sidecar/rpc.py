@@ -9,7 +9,9 @@ import contextvars
 import encodings.idna  # noqa: F401 - a fork while another thread imports it would deadlock the child
 import selectors
 import socket
+import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -30,6 +32,14 @@ class PrivateLoop(asyncio.SelectorEventLoop):
         super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self.set_exception_handler(lambda loop, details: None)  # Callers see and report the failures that matter.
+
+    def create_task(self, coro: Any, **options: Any) -> "asyncio.Task[Any]":
+        # The garbage collector runs here too, and a forgotten model client's finaliser closes it on any running loop.
+        # From this thread that comes late, and deafens the application's next connection with the same descriptor.
+        if any(frame.f_code.co_name == "__del__" for frame, _ in traceback.walk_stack(sys._getframe())):
+            coro.close()
+            coro = asyncio.sleep(0)
+        return super().create_task(coro, **options)
 
     async def sock_connect(self, sock: socket.socket, address: Any) -> None:
         self._sockets.add(sock)
