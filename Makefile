@@ -58,3 +58,8 @@ plugin-hosts: plugin/node_modules/.package-lock.json plugin/testing/oldest/node_
 
 %/node_modules/.package-lock.json: %/package-lock.json
 	cd $* && npm ci --silent --ignore-scripts --no-audit --no-fund
+
+# The versions that CI installs, so that another project's release cannot fail an unrelated change.
+.PHONY: pins
+pins: $(VENV)/installed
+	$(BIN)/uv pip compile --quiet --upgrade --all-extras --no-header --no-annotate pyproject.toml -o .ci/pins.txt

@@ -9,7 +9,7 @@ class BoundedHttp(HttpToolsProtocol):
     # Since the last end of a head or piece of a body, so that trailers count too.
     _head_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._head_bytes += len(data)
         super().data_received(data)
         if self._head_bytes > LARGEST_HEAD and not self.transport.is_closing():
