@@ -16,12 +16,15 @@ from outrider_control.results import Result
 from outrider_core import catalogue
 from outrider_core import steady_time as time
 from outrider_core.dialects.values import as_name
+from outrider_store.database import StoreError
 from outrider_store.orders import Hold
 
 log = logging.getLogger(__name__)
 
 # Longer than Alertmanager's default of four hours between repeats.
 _HOLD_SECONDS = 5 * 3_600
+# Longer than its default of five minutes between tries.
+_RETRY_SECONDS = 600
 # Grafana keeps a rule's labels on the alerts that say it could not run the rule.
 _NOT_A_FINDING = ("DatasourceError", "DatasourceNoData")
 
@@ -58,7 +61,8 @@ class Alerts:
 
     async def receive(self, webhook: Webhook) -> list[str]:
         """What was done about each alert."""
-        results = await asyncio.gather(*map(self._act, webhook.alerts))
+        earlier_ends: dict[str, float] = {}
+        results = await asyncio.gather(*(self._act(alert, earlier_ends) for alert in webhook.alerts))
         for result in results:
             self._ports.count(catalogue.ALERTS_RECEIVED, (result,), 1)
         if webhook.truncated:
@@ -66,13 +70,26 @@ class Alerts:
             log.warning(
                 "%d alerts were left out of a webhook, and stop nothing: set max_alerts to 0", webhook.truncated
             )
-        await self._holds.save()
+        try:
+            await self._holds.save()
+        except StoreError:
+            self._hold_until_retry(earlier_ends)
+            raise
         return results
+
+    def _hold_until_retry(self, earlier_ends: dict[str, float]) -> None:
+        """Alertmanager never reports the end of an alert that it could not deliver. It only stops trying."""
+        self._holds.change(
+            replace(hold, until=max(end, time.time() + _RETRY_SECONDS))
+            for its_id, end in earlier_ends.items()
+            if (hold := self._holds.get(its_id))
+        )
 
     def _is_exempt_anywhere(self, agent: str) -> bool:
         return any((one.source, one.kind, one.subject) == ("exemption", "agent", agent) for one in self._holds.listed())
 
-    async def _act(self, alert: Alert) -> str:
+    async def _act(self, alert: Alert, earlier_ends: dict[str, float]) -> str:
+        """For a hold that it makes or renews, notes in `earlier_ends` when that would have ended."""
         labels, notes = alert.labels, alert.annotations or {}
         agent, name = as_name(labels.get("agent_id")), as_name(labels.get("alertname")) or "an alert"
         if labels.get("outrider_action") != "stop":
@@ -106,6 +123,7 @@ class Alerts:
         hold = (
             known if known and repeated else Hold(its_id, "agent", agent, "alert", reason, "alert", scope[0], scope[1])
         )
+        earlier_ends.setdefault(its_id, hold.until or 0)
         self._holds.change([replace(hold, until=until, episode=episode)])
         # An alert about every scope would stop the runs of the one scope that an operator has let through.
         let_through = repeated and None in scope and self._is_exempt_anywhere(agent)

@@ -3,10 +3,12 @@
 import asyncio
 import os
 from hashlib import sha256
+from unittest.mock import Mock
 
 import pytest
 
 from outrider_control.alerts import Webhook
+from outrider_store.database import StoreError
 from tests.control.clocked import Clocked
 from tests.control.spending import PROD, dollar, gate, holds
 from tests.support.programs import eventually
@@ -170,3 +172,26 @@ def test_a_hold_lapses_five_hours_after_the_last_repeat(rig, monkeypatch):
     asyncio.run(world.until(4 * HOUR).alerts.receive(webhook))
     assert world.until(9 * HOUR - 1).held == {("a", "alert")}
     assert not world.until(9 * HOUR).held
+
+
+def test_an_alert_that_could_not_be_stored_holds_only_while_its_sender_tries(rig, monkeypatch):
+    def receive(*names):
+        asyncio.run(world.alerts.receive(Webhook.model_validate(alertmanager(*map(alert, names)))))
+
+    def holds_at(seconds):
+        asyncio.run(world.until(seconds).holds.save())
+        asyncio.run(world.holds.reload())
+        return {name for name, _ in world.held}
+
+    world = Clocked(rig, monkeypatch)
+    receive("delivered before")
+    with monkeypatch.context() as outage:
+        outage.setattr(rig.store.orders, "replace_holds", Mock(side_effect=StoreError("away")))
+        for seconds in (HOUR, HOUR + 300):
+            world.until(seconds)
+            with pytest.raises(StoreError):
+                receive("delivered before", "delivered later", "ended meanwhile")
+    assert holds_at(HOUR + 899) == {"delivered before", "delivered later", "ended meanwhile"}
+    receive("delivered later")
+    assert holds_at(HOUR + 900) == holds_at(5 * HOUR - 1) == {"delivered before", "delivered later"}
+    assert holds_at(5 * HOUR) == {"delivered later"}
