@@ -1,8 +1,11 @@
 """A call that a budget, a hold or a stop refuses was never sent, whatever an instrumentor had begun to record."""
 
+from contextlib import suppress
+
 import pytest
 
 import outrider
+from tests.control.operating import order
 from tests.control.spending import PRICES, patient_init
 from tests.control.test_frameworks import LANGGRAPH, OPENAI_INSTRUMENTOR, every_framework, init_with_openai_instrumentor
 from tests.sdk import agents_of_frameworks as frameworks
@@ -57,6 +60,22 @@ def check(sidecar, launch, model):
     return run
 
 
+@pytest.fixture
+def check_blocked(sidecar, launch):
+    order(sidecar, "holds", user="banned")
+
+    def run(program, *arguments):
+        app = launch(sidecar, init=init, OTEL_EXPORTER_OTLP_HEADERS=f"X-Scope-OrgID={(tenant := new_tag())}")
+        app.run(as_blocked_user, program, *arguments)
+        eventually(lambda: sidecar.metrics.total("agent_trajectories_total", tenant=tenant), timeout=60)
+        [listed] = sidecar.listed(tenant=tenant)
+        assert (listed["status"], listed["llm_calls"]) == ("completed", 0)
+        assert sidecar.metrics.total("agent_llm_calls_total", tenant=tenant) == 0
+        assert "Model call not sent" in sidecar.get(f"/api/trajectories/{listed['id']}").text
+
+    return run
+
+
 def calling(agent, url, text, client):
     with outrider.agent(agent):
         while True:
@@ -107,3 +126,17 @@ def test_a_refused_retry_leaves_the_failed_attempts_as_they_were(check):
 @every_framework
 def test_a_framework(check, framework):
     check(on_framework, framework, script={"tools": "lookup", "turns": 9})
+
+
+def as_blocked_user(program, *arguments):
+    with outrider.agent("polite", user_id="banned"), suppress(Exception):
+        clients.call(program, *arguments)
+
+
+def test_a_blocked_users_call_through_a_client(check_blocked, model):
+    check_blocked(clients.openai_sync, model.url, prompt(new_tag()), False)
+
+
+@every_framework
+def test_a_blocked_users_call_through_a_framework(check_blocked, model, framework):
+    check_blocked(framework, Plan(model.url, prompt(new_tag())))

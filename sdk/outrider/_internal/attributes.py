@@ -31,7 +31,8 @@ GRADE_BANDS = "outrider.grade.bands"
 STOPPED = "outrider.stopped"
 
 # Makes a message of a model call's span, so that the sidecar neither counts nor charges it.
-NOT_SENT: Attributes = {STEP_KIND: "message", OUTPUT: "Model call not sent", STOPPED: True}
+NOT_SENT: Attributes = {STEP_KIND: "message", OUTPUT: "Model call not sent"}
+NOT_SENT_FOR_A_STOP: Attributes = {**NOT_SENT, STOPPED: True}
 
 
 def present(attributes: dict[str, AttributeValue | None]) -> Attributes:

@@ -34,16 +34,16 @@ def refuse_call_if_stopped_or_held(place: Place, identity: Identity) -> None:
         refuse_if_stopped(place)
         refuse_if_held(place, identity.policed_agents)
     except Stopped:
-        _note_refusal()
+        _note_refusal(attributes.NOT_SENT_FOR_A_STOP)
         raise
 
 
-def _note_refusal() -> None:
+def _note_refusal(marks: attributes.Attributes) -> None:
     """An instrumentor has begun its own span for the call. Some say what a span is only when it ends."""
     with Contained("Recording a refused call"):
         for ids in enclosing_spans():
             if run := sdk.runs.get(ids.trace_id):
-                run.around_refusal.add(ids.span_id)
+                run.around_refusal[ids.span_id] = marks
 
 
 def refuse_if_held(place: Place, agents: tuple[str, ...]) -> None:
@@ -77,6 +77,7 @@ def user_block(place: Place, user: str | None) -> str | None:
     hold = _BLOCKED_BY_OPTION if user in sdk.settings.blocked_users else sdk.policy.user_hold(user)
     if hold is None:
         return None
+    _note_refusal(attributes.NOT_SENT)
     run = sdk.runs.get(place.span.trace_id)
     # Once for each run, because clients retry a connection error.
     if not (run and run.block_announced):
@@ -115,8 +116,8 @@ def _permission(call: trace.Span, identity: Identity) -> Iterator[tuple[Signal, 
     if sdk.link and sdk.policy.limits_calls(identity.policed_agents) and isinstance(call, ReadableSpan):
         yield from sdk.link.permission(call)
         if stop := sdk.runs.stop_of(call.context.trace_id):
-            call.set_attributes(attributes.NOT_SENT)
-            _note_refusal()
+            call.set_attributes(attributes.NOT_SENT_FOR_A_STOP)
+            _note_refusal(attributes.NOT_SENT_FOR_A_STOP)
             raise_stop(stop, here())
 
 

@@ -73,9 +73,9 @@ class RunTracker(SpanProcessor):
             ids = span.get_span_context()
             if (run := sdk.runs.get(ids.trace_id)) is None:
                 return
-            if ids.span_id in run.around_refusal and _is_model_span(span):
+            if (marks := run.around_refusal.get(ids.span_id)) and _is_model_span(span):
                 with _unsealed(span) as values:
-                    values.update(attributes.NOT_SENT)
+                    values.update(marks)
             if stop := sdk.runs.stop_of(ids.trace_id):
                 _end_in_stopped_run(span, stop, is_unwinding=ids.span_id in run.unwinding)
 

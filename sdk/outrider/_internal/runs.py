@@ -9,6 +9,7 @@ from typing import Protocol
 from opentelemetry.sdk.trace import Span
 from opentelemetry.trace import format_trace_id
 
+from outrider._internal.attributes import Attributes
 from outrider._internal.signals import Signal
 from outrider._internal.stopped import Stopped
 
@@ -53,8 +54,8 @@ class Run:
     unreported: dict[int, weakref.ref[Span]] = field(default_factory=dict)
     # Open spans that `Stopped` is passing through.
     unwinding: set[int] = field(default_factory=set)
-    # Open spans in which a model call was refused before it was sent.
-    around_refusal: set[int] = field(default_factory=set)
+    # Open spans in which a model call was refused before it was sent, and the attributes that say so.
+    around_refusal: dict[int, Attributes] = field(default_factory=dict)
     # Open spans in which a model call was sent for a verdict, and whether that call had usage.
     around_check: dict[int, bool] = field(default_factory=dict)
     is_agent_work: bool = False
@@ -102,7 +103,7 @@ class Runs:
             run.spans.pop(span_id, None)
             run.unreported.pop(span_id, None)
             run.unwinding.discard(span_id)
-            run.around_refusal.discard(span_id)
+            run.around_refusal.pop(span_id, None)
             run.around_check.pop(span_id, None)
             if not run.spans:
                 self._open.pop(trace_id, None)
