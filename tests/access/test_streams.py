@@ -1,4 +1,4 @@
-"""An event stream lasts no longer than the token or the cookie that opened it."""
+"""An event stream or an export lasts no longer than the token or the cookie that opened it."""
 
 import asyncio
 import time
@@ -6,14 +6,17 @@ import time
 import httpx2
 import pytest
 from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
 from sse_starlette import EventSourceResponse
 
 from outrider_access.guard import Guard, Role
 from outrider_access.listeners import Address
 from outrider_access.passes import LIFETIME_SECONDS
 from outrider_access.settings import AccessSettings
+from outrider_cli.http_server import HttpServer
 from outrider_web.app import create_app
 from outrider_web.common import needs
+from tests.support.programs import free_port
 from tests.support.spans import agent, chat, request, tool
 
 
@@ -62,3 +65,28 @@ def test_a_stream_ends_with_its_cookie(tmp_path, monkeypatch):
 
     first, second = asyncio.run(read_twice())
     assert ("the first" in first.text, second.status_code) == (True, 401)
+
+
+@pytest.mark.parametrize("kind", ["application/x-ndjson", "text/csv"])
+def test_an_export_breaks_off_with_its_cookie(tmp_path, monkeypatch, kind):
+    guard, router, later = Guard(AccessSettings(), tmp_path), APIRouter(), time.time() + LIFETIME_SECONDS + 3_600
+    address = Address.parse(f"127.0.0.1:{free_port()}")
+
+    async def endless():
+        yield "the first"
+        monkeypatch.setattr(time, "time", lambda: later)
+        await asyncio.Event().wait()
+
+    router.get("/export", dependencies=[needs(Role.VIEWER)])(lambda: StreamingResponse(endless(), media_type=kind))
+
+    async def download():
+        server = HttpServer(create_app(guard, address, None, None, [router]), address, "--web", None)
+        serving = asyncio.create_task(server.run_until_told())
+        cookies = {f"outrider_{address.port}": guard.passes.issue(Role.VIEWER)}
+        async with httpx2.AsyncClient(cookies=cookies, timeout=60) as client:
+            with pytest.raises(httpx2.RemoteProtocolError, match="without sending complete message body"):
+                (await client.get(f"http://{address}/export")).raise_for_status()
+        server.should_exit = True
+        await serving
+
+    asyncio.run(download())

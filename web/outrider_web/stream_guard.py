@@ -1,4 +1,4 @@
-"""Ends an event stream once its token has been withdrawn, or its cookie has expired."""
+"""Ends an event stream or an export once its token has been withdrawn, or its cookie has expired."""
 
 import asyncio
 from contextlib import suppress
@@ -9,9 +9,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from outrider_access.guard import Denied, Guard, Role
 from outrider_access.listeners import Address
 
+_EVENTS = "text/event-stream"
+_EXPORTS = ("application/x-ndjson", "text/csv")
+
 
 class StreamGuard:
-    """The stream ends in good order, so its reader dials again and is told why."""
+    """A stream ends in good order, so its reader dials again and is told why. An export must not look complete."""
 
     def __init__(self, app: ASGIApp, guard: Guard, address: Address) -> None:
         self._app = app
@@ -21,7 +24,7 @@ class StreamGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         allowed = asyncio.timeout(None)
         watching: asyncio.Task[None] | None = None
-        has_ended = False
+        has_ended, kind = False, ""
 
         async def watch() -> None:
             with suppress(Denied):
@@ -29,11 +32,11 @@ class StreamGuard:
             allowed.reschedule(0)
 
         async def send_and_note(message: Message) -> None:
-            nonlocal watching, has_ended
+            nonlocal watching, has_ended, kind
             await send(message)
             if message["type"] != "http.response.start":
                 has_ended = not message.get("more_body")
-            elif Headers(raw=message["headers"]).get("content-type", "").startswith("text/event-stream"):
+            elif (kind := Headers(raw=message["headers"]).get("content-type", "")).startswith((_EVENTS, *_EXPORTS)):
                 watching = asyncio.create_task(watch())
 
         try:
@@ -42,7 +45,7 @@ class StreamGuard:
         except TimeoutError:
             if not allowed.expired():
                 raise
-            if not has_ended:
+            if kind.startswith(_EVENTS) and not has_ended:
                 await send({"type": "http.response.body"})
         finally:
             if watching:
