@@ -31,6 +31,10 @@ def test_the_committed_pages_are_fresh():
         assert path.read_text() == text, "run `make docs`"
 
 
+def test_a_body_field_is_listed_as_it_is_sent():
+    assert "| `truncatedAlerts` |" in (ROOT / "docs/api.md").read_text()
+
+
 def test_a_setting_without_a_meaning_is_refused():
     with pytest.raises(Problem, match=r"HalfExplained\.gears"):
         settings.by_section(HalfExplained)

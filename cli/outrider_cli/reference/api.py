@@ -64,7 +64,7 @@ def _body(model: type[BaseModel]) -> Iterator[tuple[str, ...]]:
     schemas = model.model_json_schema(by_alias=False)["properties"]
     for name, field in model.model_fields.items():
         default = fields.default(field.default, field.is_required())
-        yield code(name), fields.kind(schemas[name]), default, fields.meaning(model, name)
+        yield code(field.alias or name), fields.kind(schemas[name]), default, fields.meaning(model, name)
 
 
 def _control_methods(proto: str) -> Iterator[tuple[str, ...]]:
