@@ -1,6 +1,7 @@
 """Every package's settings as one, read from flags, then `OUTRIDER_*` variables, then the YAML file."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,7 +16,7 @@ from outrider_access.settings import AccessSettings
 from outrider_alerts.settings import AlertSettings
 from outrider_cli.defaults import DEFAULT_WEB, default_data_dir
 from outrider_cli.errors import Problem
-from outrider_cli.secret_files import file_variables, with_files_read
+from outrider_cli.secret_files import file_variables, types_under, with_files_read
 from outrider_cli.yaml_files import read_yaml
 from outrider_core.prices.book import PriceBook
 from outrider_core.settings import CoreSettings
@@ -125,6 +126,23 @@ def _read_environment() -> dict[str, Any]:
         return reader() | file_variables(_PREFIX, Settings)
     except SettingsError as error:
         raise Problem(f"the environment: {error}: expected JSON") from None
+
+
+def misspelt_variables() -> Iterator[tuple[str, str]]:
+    """Each that is ignored though it resembles a setting's, with that one.
+
+    They cannot be refused: the SDK, the commands and Kubernetes' service links have the same prefix.
+    """
+    meant = {name: name for name in Settings.model_fields}
+    for name in Settings.model_fields:
+        for section in types_under(Settings, name):
+            meant |= {f"{name}_{key}": f"{name}__{key}" for key in getattr(section, "model_fields", ())}
+    read = Settings.model_fields.keys() | file_variables(_PREFIX, Settings)
+    for variable, value in sorted(os.environ.items()):
+        if value and variable.upper().startswith(_PREFIX):
+            name, nesting, rest = variable[len(_PREFIX) :].lower().partition("__")
+            if name not in read and (close := get_close_matches(name, meant, n=1, cutoff=0.85)):
+                yield variable, _PREFIX + (meant[close[0]] + nesting + rest).upper()
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

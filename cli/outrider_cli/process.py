@@ -13,6 +13,7 @@ import uvloop
 
 from outrider_access.listeners import ListenError
 from outrider_access.secrets import UnusableSecret
+from outrider_cli.config import misspelt_variables
 from outrider_cli.data_directory import locked
 from outrider_cli.errors import Problem
 from outrider_cli.reloading import Reloader
@@ -35,6 +36,8 @@ def serve(configuration: Reloader, companion: Companion | None = None) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     for name in ("outrider", "outrider_receiver", "outrider_control"):
         logging.getLogger(name).setLevel(logging.INFO)
+    for variable, meant in misspelt_variables():
+        logging.getLogger("outrider").warning("%s is no setting, and is ignored; did you mean %s?", variable, meant)
     os.umask(0o077)
     # Threads hand the GIL back this soon, so that a stop does not wait for a save.
     sys.setswitchinterval(0.0005)

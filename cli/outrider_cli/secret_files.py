@@ -16,7 +16,7 @@ _SUFFIX = "_file"
 
 def file_variables(prefix: str, shape: type[BaseModel]) -> dict[str, str]:
     """Those at the top level, where the reader of variables looks for its own fields alone."""
-    keys = (name + _SUFFIX for name in shape.model_fields if SecretStr in _types_under(shape, name))
+    keys = (name + _SUFFIX for name in shape.model_fields if SecretStr in types_under(shape, name))
     return {key: path for key in keys if (path := os.environ.get(prefix + key.upper()))}
 
 
@@ -29,8 +29,8 @@ def with_files_read(values: Any, shape: Any, where: str) -> Any:
     read = {}
     for key, value in values.items():
         name = str(key).removesuffix(_SUFFIX)
-        if name == key or SecretStr not in _types_under(shape, name):
-            sections = [one for one in _types_under(shape, key) if _is_section(one)]
+        if name == key or SecretStr not in types_under(shape, name):
+            sections = [one for one in types_under(shape, key) if _is_section(one)]
             read[key] = with_files_read(value, sections[0], f"{where}{key}.") if sections else value
         elif name in values:
             raise Problem(f"{where}{key}: give either this or `{name}`")
@@ -46,7 +46,7 @@ def _is_section(shape: Any) -> bool:
     return get_origin(shape) is dict or hasattr(shape, "model_fields")
 
 
-def _types_under(section: Any, key: str) -> list[Any]:
+def types_under(section: Any, key: str) -> list[Any]:
     if get_origin(section) is dict:
         return list(_unwrapped(get_args(section)[1]))
     field = section.model_fields.get(key)

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from outrider_cli.config import load_settings
+from outrider_cli.config import load_settings, misspelt_variables
 from outrider_cli.errors import Problem
 from tests.support.sidecar import outrider
 
@@ -94,6 +94,36 @@ def test_a_wrong_variable_or_flag_is_named_as_such(load, monkeypatch):
     monkeypatch.setenv("OUTRIDER_JOURNAL__WHEN_FULL", "panic")
     with pytest.raises(Problem, match="OUTRIDER_JOURNAL__WHEN_FULL: Input should be 'refuse' or 'drop'"):
         load("")
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("BUDGET", "BUDGETS"),
+        ("STORE_URL", "STORE__URL"),
+        ("TLS_CERT_FILE", "TLS__CERT_FILE"),
+        ("SAMPLNG__ENABLED", "SAMPLING__ENABLED"),
+    ],
+)
+def test_a_misspelt_variable_is_noticed(load, monkeypatch, name, meant):
+    monkeypatch.setenv(f"OUTRIDER_{name}", "x")
+    assert list(misspelt_variables()) == [(f"OUTRIDER_{name}", f"OUTRIDER_{meant}")]
+
+
+def test_the_variables_of_others_are_not_taken_for_misspelt(load, monkeypatch):
+    ours = "FORWARD STORE__URL STOP_KEY_FILE CONFIG URL CA_FILE CERT_FILE KEY_FILE CAPTURE_CONTENT NETWORK CONFIG_DIR"
+    of_kubernetes = "PORT PORT_4380_TCP SERVICE_HOST SERVICE_PORT_WEB OTLP_PORT OTLP_SERVICE_HOST"
+    for name in f"{ours} {of_kubernetes}".split():
+        monkeypatch.setenv(f"OUTRIDER_{name}", "x")
+    assert list(misspelt_variables()) == []
+
+
+def test_the_log_names_a_misspelt_variable_without_its_value(new_sidecar):
+    sidecar = new_sidecar()
+    sidecar.env["OUTRIDER_STORE_URL"] = "postgresql://outrider:hunter2@db/outrider"
+    log = sidecar.start().terminate().log.read_text()
+    assert "OUTRIDER_STORE_URL is no setting, and is ignored; did you mean OUTRIDER_STORE__URL?" in log
+    assert "hunter2" not in log
 
 
 def refusal(sidecar):
