@@ -43,6 +43,12 @@ def test_the_second_file_adds_outrider_alone():
     assert (name, list(service["networks"])) == ("outrider", ["existing"])
 
 
+def test_outrider_alone_takes_the_secrets_that_make_env_wrote():
+    [service] = services("sidecar.yaml", VARIABLES["sidecar.yaml"] | SECRETS).values()
+    ours = {name: secret for name, secret in SECRETS.items() if name.startswith("OUTRIDER_")}
+    assert len(ours) == 5 and ours.items() <= service["environment"].items()
+
+
 def test_the_image_does_not_run_as_root():
     assert int(re.findall(r"^USER (\d+)$", (COMPOSE / "Dockerfile").read_text(), re.MULTILINE)[-1]) > 0
 
