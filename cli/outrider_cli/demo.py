@@ -16,7 +16,6 @@ async def run_sample_agents(sidecar: Sidecar) -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "OUTRIDER_"))}
     environment |= {name: os.environ[name] for name in TLS_VARIABLES if name in os.environ}
     environment |= {
-        "OTEL_SERVICE_NAME": "outrider-demo",
         "OTEL_RESOURCE_ATTRIBUTES": "deployment.environment.name=demo",
         "OTEL_EXPORTER_OTLP_ENDPOINT": settings.local_url(settings.otlp_grpc),
         "OUTRIDER_CONTROL": settings.local_url(settings.control),

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import os
 import random
 import sys
 import threading
@@ -58,7 +59,7 @@ def main() -> None:
     parser.add_argument("--speed", type=positive_number, default=1, metavar="N", help="divide the scripted pauses by N")
     options = parser.parse_args()
     pace.speed = options.speed
-    outrider.init()
+    outrider.init(service_name=os.environ.get("OTEL_SERVICE_NAME") or "outrider-demo")
     chat.connect()  # Before the threads, so that they share one model.
     if options.once:
         scenario = SCENARIOS[options.once]

@@ -13,6 +13,7 @@ def test_the_demo_has_agents_at_work(new_sidecar):
     agents = {*SCENARIOS, "order-expert"}
     eventually(lambda: agents <= demo.metrics.by("agent_cost_usd_total", "agent_id").keys(), timeout=90)
     assert {run["name"] for run in demo.listed()} == set(SCENARIOS)
+    assert {run["service"] for run in demo.listed()} == {"outrider-demo"}
     eventually(lambda: [run["llm_calls"] > 0 for run in demo.listed(status="running", q="stock-checker")] == [True])
     eventually(lambda: len(demo.listed(q="sales-reporter")) > 1, timeout=90)
     assert demo.metrics.unpriced == {}
