@@ -78,8 +78,9 @@ class Client:
     def _call(self, path: str, body: bytes | None, tokens: tuple[str, ...], timeout: float = _TIMEOUT) -> Iterator[Any]:
         base = self.base
         token = self.secret(*tokens)
+        give_one = f"set OUTRIDER_{tokens[0].upper()}, or give the sidecar's --data-dir"
         if token is None:
-            raise Problem(f"no token: set OUTRIDER_{tokens[0].upper()}, or give the sidecar's --data-dir")
+            raise Problem(f"no token in {self.data_dir}: start `outrider serve`, {give_one}")
         try:
             request = Request(base + path, body, {"Content-Type": "application/json", "X-Outrider-User": _user()})
             request.add_unredirected_header("Authorization", f"Bearer {token}")
@@ -88,6 +89,9 @@ class Client:
         except HTTPError as error:
             if error.headers.get_content_type() != "application/json":
                 raise Problem(f"{base} answered {error.code}; is it Outrider's web port?") from None
+            if error.code == 401:
+                role = tokens[0].replace("_", " ")
+                raise Problem(f"{base} needs the {role}, and does not know the one that was sent: {give_one}") from None
             answer = json.load(error)
             raise Problem(answer.get("error", f"{base} answered {error.code}")) from None
         except IncompleteRead:

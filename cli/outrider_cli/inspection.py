@@ -13,6 +13,7 @@ from outrider_cli.options import AsJson, with_client
 commands = Typer()
 # Tempo leaves out an id's leading zeros, and some tracers make ids of 16 digits.
 _SHORTEST_WHOLE_ID = 12
+_SHORTEST_PREFIX = 6
 TrajectoryId = Annotated[str, Argument(metavar="ID", help="The trace id, or its first 6 digits or more.")]
 
 
@@ -22,7 +23,9 @@ def full_id(client: Client, given: str) -> str:
         if len(matches) > 1:
             raise Problem(f"{len(matches)} trajectories begin with {given}; give more digits")
         if not matches and len(given) < _SHORTEST_WHOLE_ID:
-            raise Problem(f"no trajectory was found by {given}; give the first 6 digits of its id, or more")
+            if len(given) < _SHORTEST_PREFIX:
+                raise Problem(f"no trajectory was found by {given}; give the first 6 digits of its id, or more")
+            raise Problem(f"no trajectory's id begins with {given}; `outrider ps` lists them")
         given = matches[0] if matches else given
     return quote(given, safe="")
 

@@ -219,4 +219,4 @@ class Sidecar:
         log.info(
             "OTLP on %s (gRPC) and %s (HTTP); data in %s", settings.otlp_grpc, settings.otlp_http, settings.data_dir
         )
-        log.info("ready: metrics at %s/metrics", settings.local_url(settings.web))
+        log.info("ready: the pages are at %s, and the metrics under /metrics", settings.local_url(settings.web))

@@ -1,5 +1,6 @@
 import json
 import re
+from importlib.metadata import version
 
 from tests.support.programs import free_port
 from tests.support.sidecar import outrider
@@ -38,16 +39,27 @@ def test_ps_and_show(shared_sidecar):
     )
 
 
+def test_the_version_is_that_of_the_package():
+    result = outrider("--version")
+    assert (result.returncode, result.stdout) == (0, f"outrider {version('outrider')}\n")
+
+
 def test_what_goes_wrong_is_said_in_a_line(shared_sidecar, tmp_path):
     nowhere = f"http://127.0.0.1:{free_port()}"
+    another = tmp_path / "another"
+    another.mkdir()
+    (another / "viewer_token").write_text("of-another-sidecar")
     for result, complaint in (
         (shared_sidecar.cli("show", "f" * 32), "no trajectory has the id"),
         (shared_sidecar.cli("stop", "4bf9"), "give the first 6 digits"),
+        (shared_sidecar.cli("stop", "ffffffff"), "no trajectory's id begins with ffffffff"),
         (
             outrider("ps", "--url", nowhere, "--data-dir", shared_sidecar.data_dir),
             f"cannot reach Outrider at {nowhere}",
         ),
         (outrider("ps", "--url", shared_sidecar.url, "--data-dir", tmp_path), "set OUTRIDER_VIEWER_TOKEN"),
+        (outrider("ps", "--url", nowhere, "--data-dir", tmp_path), f"no token in {tmp_path}: start `outrider serve`"),
+        (outrider("ps", "--url", shared_sidecar.url, "--data-dir", another), "or give the sidecar's --data-dir"),
         (outrider("ps", "--url", shared_sidecar.url, env={"OUTRIDER_VIEWER_TOKEN": "wrong"}), "needs the viewer token"),
         (outrider("ps", "--url", shared_sidecar.grpc, "--data-dir", shared_sidecar.data_dir), shared_sidecar.grpc),
     ):
