@@ -59,15 +59,15 @@ class Diagnosis:
         checks = [self._spans(), await self._tempo(), self._prometheus(), self._sdks(), self._configuration()]
         if self._store.is_shared:
             checks.append(self._replicas())
+        repair = "Check the database and its disk. Spans wait meanwhile."
         try:
             by = ("day", "environment", "tenant", "agent_id", "model")
             spend = await asyncio.to_thread(self._store.spend.report, by, today - 30, today)
             latest, _ = await asyncio.to_thread(self._store.queries.summaries, Filter(limit=1_000))
         except StoreError as error:
-            return [
-                *checks,
-                Check("store", "fail", str(error), "Check the database and its disk. Spans wait meanwhile."),
-            ]
+            return [*checks, Check("store", "fail", str(error), repair)]
+        if self._receiver.pipeline.store_fails:
+            checks.append(Check("store", "fail", "it can be read, but nothing is saved; the log says why", repair))
         seen = {(one.environment, one.tenant, one.agent_id) for one in latest} | {
             (row["environment"], row["tenant"], row["agent_id"]) for row in spend
         }
@@ -169,7 +169,8 @@ def _prices(spend: list[dict[str, Any]]) -> Check:
     unpriced = [row for row in spend if row["unpriced_calls"]]
     if not unpriced:
         return Check("prices", "ok", "every call since yesterday has a price")
-    finding = f"{sum(row['unpriced_calls'] for row in unpriced):,} calls of {_some(row['model'] for row in unpriced)}"
+    calls, models = sum(row["unpriced_calls"] for row in unpriced), _some(row["model"] for row in unpriced)
+    finding = f"no price for {calls:,} of the calls since yesterday: {models}"
     fix = "Add the model under prices.aliases or prices.models. If its calls have no usage, stream with include_usage."
     assumed = dollars(sum(row["assumed_usd"] for row in unpriced))
-    return Check("prices", "warn", f"{finding} since yesterday have no price; budgets count them as {assumed}", fix)
+    return Check("prices", "warn", f"{finding}; budgets count them as {assumed}", fix)

@@ -1,4 +1,6 @@
 import json
+import sqlite3
+from contextlib import closing
 
 from tests.control.conftest import launch  # noqa: F401
 from tests.control.spending import dollar, just_now
@@ -57,6 +59,18 @@ def test_what_is_refused_unpriced_or_out_of_scope_is_named(new_sidecar, new_sink
     assert "1 malformed" in found["spans"] and "401" in found["tempo"]
     assert "every agent in environment 'prd'" in found["budgets"]
     assert "arn:opaque" in found["prices"] and "$0.001125" in found["prices"]
+
+
+def test_a_store_that_can_be_read_but_takes_no_save(sidecar):
+    send_run(sidecar, "support")
+    eventually(lambda: sidecar.listed(status="completed"), timeout=60)
+    assert "store" not in doctor(sidecar)
+    with closing(sqlite3.connect(sidecar.terminate().data_dir / "outrider.db")) as store, store:
+        store.execute("UPDATE checkpoints SET state = x'a5a5'")
+    sidecar.start()
+    eventually(lambda: "the store fails" in sidecar.log.read_text())
+    checks = doctor(sidecar)
+    assert (checks["store"]["state"], checks["dialects"]["state"]) == ("fail", "ok")
 
 
 def test_a_sender_without_the_token_no_forwarding_and_no_sidecar(new_sidecar):
