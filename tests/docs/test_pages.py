@@ -63,9 +63,9 @@ def test_commands_and_their_flags_exist(page):
     lines = [line for sample in samples(page, "sh") for line in re.findall(r"^outrider .*", sample, re.MULTILINE)]
     for line in lines + re.findall(r"`(outrider [^`]+)`", prose(page)):
         _, name, *words = shlex.split(line, comments=True)
-        command = get_group(app) if name == "--help" else commands[name]
-        flags = {flag for parameter in command.params for flag in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= flags, line
+        command = get_group(app) if name.startswith("--") else commands[name]
+        flags = {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
+        assert {word for word in (name, *words) if word.startswith("--")} <= flags, line
 
 
 @pytest.fixture(scope="module")
