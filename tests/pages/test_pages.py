@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,27 @@ def test_an_unknown_id_a_lost_connection_and_an_expired_sign_in_say_so(page, vis
     page.context.clear_cookies()
     button(page, "Refresh").click()
     shows(page.get_by_role("alert"), "sign-in has expired")
+
+
+@pytest.mark.parametrize("place", ["calls?play=1", f"trajectories/{'a' * 32}?every=10"])
+def test_a_page_that_follows_a_hanging_sidecar_says_so(page, visit, place):
+    visit("holds")
+    page.clock.install()
+    page.route(re.compile(r"/api/(calls|trajectories/)"), lambda _: None)
+    visit(place)
+    shows(page.locator("main"), "Loading…")
+    page.clock.run_for(41_000)  # the first update, and its time limit
+    shows(page.get_by_role("alert"), "connection to Outrider is lost")
+
+
+def test_a_form_that_is_sent_twice_acts_once(page, shared_sidecar):
+    posted = []
+    page.on("request", lambda sent: posted.extend([sent.url.rpartition("/")[2]] * (sent.method == "POST")))
+    page.goto(f"{shared_sidecar.url}/calls")
+    page.get_by_label("Viewer or operator token").fill(shared_sidecar.secret("viewer_token"))
+    page.locator("form").evaluate("(form) => { form.requestSubmit(); form.requestSubmit() }")
+    shows(page.locator("main"), "No model call is in flight")
+    assert posted == ["sign-in"]
 
 
 def test_a_twin_that_is_merged_while_a_long_run_loads_counts_once(page, visit, shared_sidecar):

@@ -167,6 +167,12 @@ def test_the_orbits_count_by_grade_within_the_chosen_scopes(page, visit, version
     expect(page.get_by_text("Scopes: 2")).to_be_visible()
 
 
+def test_an_option_that_was_cleared_has_its_default(page, visit, shared_sidecar):
+    unfinished(shared_sidecar, "by-default", 1, **in_environment("cleared"))
+    visit(dashboard("&var-environment=cleared", **dict.fromkeys(("scopes", "environment", "tenant", "seconds"))))
+    expect(page.locator("a.grade")).to_have_text(["light 1"])
+
+
 @both_versions
 def test_the_panels_editor_offers_the_sidecars_scopes(page, visit, shared_sidecar):
     unfinished(shared_sidecar, "offered", 1, **in_environment("a/b"))

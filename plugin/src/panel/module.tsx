@@ -8,11 +8,11 @@ import { Configured } from '../Configured';
 import { Enclosure } from '../Enclosure';
 import { sidecarApi } from '../proxy';
 import { loadSettings, type Settings } from '../settings';
-import { DEFAULTS, namesIn, type Options } from './options';
+import { DEFAULTS, namesIn, type Options, withDefaults } from './options';
 import { type Choice, watch } from './watch';
 
 function Panel({ options, width, height, replaceVariables }: PanelProps<Options>) {
-  const { environment, tenant, ...rest } = { ...DEFAULTS, ...options };
+  const { environment, tenant, ...rest } = withDefaults(options);
   const choice: Choice = { ...rest, environments: namesIn(environment, replaceVariables), tenants: namesIn(tenant, replaceVariables) };
   return (
     <div style={{ width, height, overflow: 'auto' }}>

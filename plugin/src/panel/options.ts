@@ -11,6 +11,11 @@ export interface Options {
 
 export const DEFAULTS: Options = { mode: 'active', scopes: [], environment: '$environment', tenant: '$tenant', seconds: 5 };
 
+/** A field that was cleared in the panel's editor leaves its option there, but without a value. */
+export function withDefaults(options: Partial<Options>): Options {
+  return { ...DEFAULTS, ...Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined && value !== null)) };
+}
+
 /** The names that an option allows: a variable's values, or its own text. Undefined allows any. */
 export function namesIn(option: string, replaceVariables: InterpolateFunction): string[] | undefined {
   if (!option.startsWith('$')) {

@@ -26,6 +26,7 @@ async function start() {
   }
   const { role, grafana } = session;
   localStorage.outriderSignedIn = "1";
+  app?.unmount(); // the form stays until the first drawing, and may have been sent again
   app = mount(document.body, {
     api,
     whyReadOnly: role === "operator" ? "" : "Only an operator may do this, and you are signed in as a viewer.",

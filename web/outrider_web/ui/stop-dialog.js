@@ -25,7 +25,6 @@ export function stopDialog(context, target, closed) {
   const refusal = context.host.whyReadOnly || (target.ended ? "This run has already ended." : "");
 
   const confirm = onSubmit(async ({ key, reason }) => {
-    if (busy) return;
     busy = true;
     context.redraw();
     const answer = await context.host.api

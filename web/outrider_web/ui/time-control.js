@@ -8,8 +8,9 @@ const INTERVALS = ["10", "15", "20", "25", "30"].map((seconds) => [seconds, `Eve
 export class TimeControl {
   #timer = 0;
   #seconds = 0;
+  #isUpdating = false;
 
-  /** @param {Context} context @param {() => void} refresh @param {boolean} streams Whether the page can be live. */
+  /** @param {Context} context @param {() => Promise<void>} refresh @param {boolean} streams Whether the page can be live. */
   constructor(context, refresh, streams) {
     this.context = context;
     this.refresh = refresh;
@@ -35,7 +36,14 @@ export class TimeControl {
     if (seconds === this.#seconds) return;
     this.close();
     this.#seconds = seconds;
-    if (seconds) this.#timer = setInterval(this.refresh, seconds * 1000);
+    if (seconds) this.#timer = setInterval(() => this.#update(), seconds * 1000);
+  }
+
+  /** A new reading voids the one before it, so over a slow sidecar neither an answer nor a failure would ever show. */
+  async #update() {
+    if (this.#isUpdating) return;
+    this.#isUpdating = true;
+    await this.refresh().finally(() => (this.#isUpdating = false));
   }
 
   close() {

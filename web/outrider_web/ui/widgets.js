@@ -106,9 +106,15 @@ export const stopButton = (context, target) =>
 /** @type {(context: Pick<Context, "link">, session: string | null) => Child} */
 export const sessionLink = (context, session) => session && context.link("history", { session_id: session }, {}, named(session));
 
-/** @type {(handle: (fields: Record<string, string>, form: HTMLFormElement) => void) => (event: SubmitEvent) => void} */
+/** @type {WeakSet<HTMLFormElement>} */
+const submitting = new WeakSet();
+
+/** A form is deaf until its handler is done. @type {(handle: (fields: Record<string, string>, form: HTMLFormElement) => Promise<void>) => (event: SubmitEvent) => void} */
 export const onSubmit = (handle) => (event) => {
   event.preventDefault();
   const form = /** @type {HTMLFormElement} */ (event.target);
-  handle(Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)])), form);
+  if (submitting.has(form)) return;
+  submitting.add(form);
+  const fields = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)]));
+  handle(fields, form).finally(() => submitting.delete(form));
 };

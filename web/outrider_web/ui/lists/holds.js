@@ -23,15 +23,15 @@ export function holdsPage(context) {
       const [everywhere, each] = [h("option", { value: "" }, "In all scopes"), (chosen.length ? chosen : scopes).map((scope) =>
         h("option", { value: scopeKey(scope) }, `In ${scopeName(scope)}`))];
       const order = (/** @type {string} */ path, /** @type {object} */ body, done = () => {}) =>
-        api.post(path, body).then(() => (done(), context.notify("", ""), reload()), (error) => context.notify("failed", context.explain(error)));
+        api.post(path, body).then(() => void (done(), context.notify("", ""), reload()), (error) => context.notify("failed", context.explain(error)));
       const holdRow = (/** @type {Row} */ { agent, user, environment, tenant, reason, source, until }) =>
         h("tr", null,
           cell([agent ? "agent " : "user ", named(agent || user)]), cell(named(environment ?? "all")), cell(named(tenant ?? "all")), prose(reason), cell(source),
           until ? dateCell(until) : cell("no end"),
           figure(operatorButton(context, { onclick: () => order("holds/lift", { agent, user, environment, tenant }) }, "Lift")));
-      const block = onSubmit(({ kind, subject, scope, seconds, reason }, form) => {
+      const block = onSubmit(async ({ kind, subject, scope, seconds, reason }, form) => {
         const hold = { [kind]: subject, ...(scope && scopeOf(scope)), seconds: Number(seconds) || null, reason };
-        if (!context.host.whyReadOnly) order("holds", hold, () => form.reset());
+        if (!context.host.whyReadOnly) await order("holds", hold, () => form.reset());
       });
       const auditRow = (/** @type {Row} */ { time, who, action, target, reason, result }) =>
         h("tr", null, dateCell(time), cell(who), cell(action),

@@ -15,6 +15,7 @@ export function runPage(context, id, asksToStop) {
   const opened = new Set();
   const feed = new Feed(context, id, received);
   const { recording } = feed;
+  /** @type {TimeControl} */
   const clock = new TimeControl(context, () => feed.read(clock.isLive), true);
   const player = new Player(recording, (settled) => (settled ? context.setParams({ at: player.at }) : context.redraw()));
   const detail = detailPane(context, (cursor) => player.seek(cursor));
