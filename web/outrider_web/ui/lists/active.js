@@ -3,7 +3,7 @@ import { h } from "../dom.js";
 import { count, dollars, duration, plural, spent } from "../format.js";
 import { anomalies, badge, cell, empty, figure, icon, named, panel, searchBox, sessionLink, stopButton, table } from "../widgets.js";
 import { historyTable } from "./history.js";
-import { csvButton, filterOf, followRow, listPage, pager } from "./list-page.js";
+import { exportButton, filterOf, followRow, listPage, pager } from "./list-page.js";
 
 const PAGE = 50;
 const HEADINGS = ["Trajectory and transactions", "User and session", "#Steps", "#Agents", "#Calls", "#Elapsed", "#Cost", "#Per minute", "Budget", "#Action"];
@@ -19,7 +19,7 @@ export function activePage(context) {
       api.get("active", { ...filter(), offset: offset(), limit: PAGE }),
       api.get("trajectories", { ...filter(), status: "completed,failed,stopped,abandoned", limit: 8 }),
     ]),
-    tools: () => [searchBox(context, "q", "Search name, user, session or id"), csvButton(context, "active", filter())],
+    tools: () => [searchBox(context, "q", "Search name, user, session or id"), exportButton(context, "active", filter())],
     view([active, ended], reload) {
       /** @type {ActiveTrajectory[]} */
       const rows = active.trajectories;

@@ -1,10 +1,13 @@
-// What every list has: loading, a time control, a scope picker and CSV.
+// What every list has: loading, a time control, a scope picker, exports and a pager.
 /** @import { Child, Context, Page, Query, Scope } from "../types.js" */
 import { h } from "../dom.js";
-import { date } from "../format.js";
+import { count, date } from "../format.js";
 import { scopePicker } from "../scopes.js";
 import { TimeControl } from "../time-control.js";
 import { empty, icon, problem } from "../widgets.js";
+
+// A browser holds a download in memory.
+const MOST_EXPORTED = 10_000;
 
 /**
  * A list that `showsPast` gets the host's time picker, and asks for `host.time.range()` itself.
@@ -62,18 +65,16 @@ export function listPage(context, list) {
 /** @type {(context: Context, ...names: string[]) => Query} */
 export const filterOf = (context, ...names) => Object.fromEntries(["q", "scopes", ...names].map((name) => [name, context.param(name)]));
 
-/** @type {(context: Context, path: string, query: Query, ending: string) => Promise<void>} */
-export const download = (context, path, query, ending) =>
-  context.host.api.file(path, query).then((file) => {
+/** @type {(context: Context, path: string, query: Query, label?: string, ending?: string) => Child} */
+export function exportButton(context, path, query, label = "CSV", ending = "csv") {
+  const save = (/** @type {Blob} */ file) => {
     const href = URL.createObjectURL(file);
     Object.assign(document.createElement("a"), { href, download: `outrider-${path}.${ending}` }).click();
     URL.revokeObjectURL(href);
-  }, (error) => context.notify("failed", context.explain(error)));
-
-/** @type {(context: Context, path: string, query: Query) => Child} */
-export function csvButton(context, path, query) {
-  const onclick = () => download(context, path, { ...query, format: "csv", limit: 10_000 }, "csv");
-  return h("button.button", { onclick }, icon("download"), "CSV");
+  };
+  const onclick = () =>
+    context.host.api.file(path, { format: "csv", ...query, limit: MOST_EXPORTED }).then(save, (error) => context.notify("failed", context.explain(error)));
+  return h("button.button", { onclick, title: `Up to ${count(MOST_EXPORTED)} records` }, icon("download"), label);
 }
 
 /** A page that does not exist is null. @type {(context: Context, pages: Record<string, Query | null>) => Child} */

@@ -1,8 +1,8 @@
 // The weakest outcomes: what was asked and answered, and who found fault with it.
-/** @import { Child, Context, Page, Query } from "../types.js" */
+/** @import { Child, Context, Page } from "../types.js" */
 import { h } from "../dom.js";
 import { date, plural, shorten } from "../format.js";
-import { download, filterOf, listPage, pager } from "../lists/list-page.js";
+import { exportButton, filterOf, listPage, pager } from "../lists/list-page.js";
 import { badge, cell, empty, icon, named, panel, searchBox, select, sessionLink, table } from "../widgets.js";
 
 /**
@@ -22,8 +22,6 @@ const CHOICES = [
   ["min_score", "Lowest score", [["", "From 0"], ["0.75", "0.75 or more"], ["1", "Only 1"]]],
 ];
 const EXPORTS = [["csv", "CSV", "csv"], ["jsonl", "JSONL", "jsonl"], ["chat", "Chat JSONL", "chat.jsonl"]];
-// A browser holds a download in memory. `outrider outcomes --export` has no limit.
-const MOST_EXPORTED = 10_000;
 const EXCERPT = 240;
 
 /** @type {(context: Context) => Page} */
@@ -42,7 +40,7 @@ export function outcomesPage(context) {
       CHOICES.map(([name, label, options]) => select(label, context.param(name), options, (value) => context.setParams({ [name]: value, before: "" }))),
       ["agent_id", "user_id", "session_id"].map((name) => context.param(name) &&
         h("button.button", { title: "Remove this filter", onclick: () => context.setParams({ [name]: "", before: "" }) }, context.param(name), icon("close"))),
-      EXPORTS.map(([format, label, ending]) => exportButton(context, { ...filter(), format }, label, ending)),
+      EXPORTS.map(([format, label, ending]) => exportButton(context, "outcomes", { ...filter(), format }, label, ending)),
     ],
     view: (/** @type {{outcomes: Outcome[], next_after: string | null}} */ { outcomes, next_after: before }) => [
       panel(`${plural(outcomes.length, "outcome")} shown`,
@@ -52,12 +50,6 @@ export function outcomesPage(context) {
       pager(context, { First: context.param("before") ? { before: "" } : null, Next: before ? { before } : null }),
     ],
   });
-}
-
-/** @type {(context: Context, query: Query, label: string, ending: string) => Child} */
-function exportButton(context, query, label, ending) {
-  const onclick = () => download(context, "outcomes", { ...query, limit: MOST_EXPORTED }, ending);
-  return h("button.button", { onclick, title: "Up to 10,000 records" }, icon("download"), label);
 }
 
 /** @type {(context: Context, outcome: Outcome) => Child} */
