@@ -128,6 +128,15 @@ def test_a_form_that_is_sent_twice_acts_once(page, shared_sidecar):
     assert posted == ["sign-in"]
 
 
+def test_a_sign_out_that_did_not_get_through_says_so(page, visit):
+    visit("holds")
+    page.route("**/sign-in", lambda route: route.fulfill(status=502))
+    button(page, "Sign out").click()
+    shows(page.get_by_role("alert"), "you are still signed in")
+    page.reload()
+    expect(button(page, "Sign out")).to_be_visible()
+
+
 def test_a_twin_that_is_merged_while_a_long_run_loads_counts_once(page, visit, shared_sidecar):
     root = agent()
     outer = chat(root)

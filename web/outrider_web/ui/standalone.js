@@ -44,7 +44,9 @@ async function start() {
 }
 
 async function signOut() {
-  await fetch(`${root}sign-in`, { method: "DELETE" });
+  const reply = await fetch(`${root}sign-in`, { method: "DELETE" }).catch(() => null);
+  // Only the sidecar can remove the cookie.
+  if (!reply?.ok) return askForToken("Outrider does not answer, so you are still signed in. Reload the page to try again.");
   localStorage.removeItem("outriderSignedIn");
   askForToken("");
 }
