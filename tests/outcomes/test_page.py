@@ -11,7 +11,7 @@ from tests.pages.conftest import browser, page, visit  # noqa: F401
 from tests.support.programs import eventually
 from tests.support.spans import request, run
 
-pytestmark = pytest.mark.xdist_group("pages")
+pytestmark = [pytest.mark.xdist_group("pages"), pytest.mark.timeout(900)]
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -19,9 +19,14 @@ def test_the_weakest_come_first_export_and_lead_to_their_replay(page, visit, sha
     weak, middling = exchange(MARKUP, "No idea. " * 40, "weak-bot"), exchange("Is it far?", "Not very.")
     evaluated(middling[0], evaluation(score=0.5, explanation="Vague"))
     feedback = {"trajectory_id": weak[0].trace_id.hex(), "score": 0, "comment": MARKUP}
-    shared_sidecar.client.post(f"{shared_sidecar.url}/api/feedback", json=feedback)
+    shared_sidecar.client.post(f"{shared_sidecar.url}/api/feedback", json=feedback).raise_for_status()
     shared_sidecar.send(request(*weak, *middling, *exchange(), *run()))
-    eventually(lambda: len(shared_sidecar.get("/api/outcomes").json()["outcomes"]) == 4)
+
+    def all_are_scored():
+        listed = shared_sidecar.get("/api/outcomes").json()["outcomes"]
+        return len(listed) == 4 and sorted(one["score"] for one in listed if one["scores"]) == [0, 0.5, 1]
+
+    eventually(all_are_scored, 60)  # the page reads once, and a record is listed before its scores are worked in
 
     visit("outcomes", "viewer")
     rows = page.locator("tbody tr")

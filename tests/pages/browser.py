@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from playwright.sync_api import expect, sync_playwright
 
 from tests.sdk.application import environment_for
+from tests.sdk.waiting import BE_PATIENT
 from tests.support.programs import eventually
 
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+# Left alone, a sample gives its last spans 2 s to leave, and a person 3 minutes to act.
+_SAMPLE = BE_PATIENT + "from outrider_demo import pace; pace.PATIENCE_SECONDS = 3600; import outrider_demo.__main__"
 
 
 @contextmanager
@@ -33,7 +36,7 @@ def agent_environment(sidecar):
 @contextmanager
 def scenario(sidecar, name, speed=10):
     """One sample agent in a process of its own, and the path of its page."""
-    command = [sys.executable, "-m", "outrider_demo", "--once", name, "--speed", str(speed)]
+    command = [sys.executable, "-c", _SAMPLE, "--once", name, "--speed", str(speed)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=agent_environment(sidecar)) as process:
         try:
             trace_id = bytes.fromhex(process.stdout.readline())

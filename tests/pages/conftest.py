@@ -2,6 +2,7 @@ import pytest
 
 from tests.pages.browser import PATIENCE_MS, chromium, sign_in
 from tests.support.programs import free_port, need, running
+from tests.support.sidecar import Sidecar
 
 # Response buffering is left on, as it is by default.
 NGINX = """
@@ -13,6 +14,33 @@ http {{
   server {{ listen 127.0.0.1:{port}; location /ops/outrider/ {{ proxy_pass {upstream}/; }} }}
 }}
 """
+# After these the sidecar answers an order with `unconfirmed`, or with `error`.
+ACK_LIMIT, STORE_LIMIT = "sdks.ACK_SECONDS", "storage._PATIENCE_SECONDS"
+
+
+def patient(directory, usual_limit=None):
+    """The environment of a sidecar that waits for as long as a stalled machine may take."""
+    longer = [f"{limit} = 50" for limit in (ACK_LIMIT, STORE_LIMIT) if limit != usual_limit]
+    (directory / "sitecustomize.py").write_text("\n".join(["from outrider_control import sdks, storage", *longer]))
+    return {"PYTHONPATH": str(directory)}
+
+
+@pytest.fixture
+def usual_limit():
+    """The one that a test is about."""
+
+
+@pytest.fixture
+def sidecar(new_sidecar, tmp_path, usual_limit):
+    return new_sidecar(env=patient(tmp_path, usual_limit)).start()
+
+
+@pytest.fixture(scope="module")
+def shared_sidecar(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("sidecar")
+    started = Sidecar(directory, patient(directory)).start()
+    yield started
+    assert "Traceback" not in started.kill().log.read_text()
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,11 @@ import pytest
 from tests.control.conftest import launch, model  # noqa: F401
 from tests.control.operating import Hanging, frozen, store_locked
 from tests.pages.browser import shows
+from tests.pages.conftest import ACK_LIMIT, STORE_LIMIT
 from tests.support.programs import eventually
 from tests.support.spans import agent, chat, request
 
-pytestmark = pytest.mark.xdist_group("pages")
+pytestmark = [pytest.mark.xdist_group("pages"), pytest.mark.timeout(900)]
 
 
 @pytest.fixture
@@ -39,11 +40,13 @@ def test_a_call_in_flight_is_listed_and_leads_to_its_trajectory(page, visit, sid
     assert f"step={sidecar.show(hanging[1].id)['transactions'][0]['steps'][0]['id']}" in page.url
 
 
+@pytest.mark.parametrize("usual_limit", [ACK_LIMIT])
 def test_the_dialog_says_unconfirmed(dialog, hanging):
     with frozen(hanging[0]):
         dialog("not confirmed within 3 s", "(shop)")
 
 
+@pytest.mark.parametrize("usual_limit", [STORE_LIMIT])
 def test_the_dialog_says_what_went_wrong(dialog, sidecar):
     with store_locked(sidecar):
         dialog("The stop failed.", "the store is not available")

@@ -14,7 +14,7 @@ from tests.support import corpus
 from tests.support.programs import eventually
 from tests.support.spans import agent, chat, request, run, tool
 
-pytestmark = pytest.mark.xdist_group("pages")
+pytestmark = [pytest.mark.xdist_group("pages"), pytest.mark.timeout(900)]
 AXE = Path(__file__).parents[2] / "web/node_modules/axe-core/axe.min.js"
 MARKUP = '=<img src="x" onerror="alert(1)">'
 
@@ -102,6 +102,7 @@ def test_an_unknown_id_a_lost_connection_and_an_expired_sign_in_say_so(page, vis
     shows(page.get_by_role("alert"), "connection to Outrider is lost")
     sidecar.start().send(request(chat(root)))
     expect(page.locator("li[data-kind=model]")).to_have_count(2)
+    button(page, "Freeze").click()  # or a poll may find out first, and take the button away
     page.context.clear_cookies()
     button(page, "Refresh").click()
     shows(page.get_by_role("alert"), "sign-in has expired")
@@ -186,6 +187,7 @@ def test_long_and_reversed_names_leave_the_pages_in_shape(page, visit, sidecar):
         shows(page.locator("main"), "a<U+202E>bW", "Scope")
         expect(page.locator(last).first).to_be_in_viewport(ratio=0.99)
         page.set_viewport_size({"width": 390, "height": 800})
+        expect(page.locator("html")).to_have_js_property("clientWidth", 390)
         assert page.locator("main").evaluate("(main) => main.scrollWidth - main.clientWidth") == 0, place
 
 
@@ -228,6 +230,7 @@ def test_axe_finds_nothing_serious(page, visit, shared_sidecar, theme):
     active, spans = unfinished(shared_sidecar, "axe", 5), run("axe-done", 2)
     broken = tool(spans[-1], arguments='{"a": [1, "b"]}', error="no")
     done = store(shared_sidecar, *spans, broken)
+    shared_sidecar.when(broken.trace_id, "completed")  # or its page changes while axe reads it
     places = {
         "trajectories": ".lead",
         "history": "tbody",

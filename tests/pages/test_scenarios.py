@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.pages.browser import button, node, open_step, scenario, shows
 
-pytestmark = pytest.mark.xdist_group("pages-scenarios")
+pytestmark = [pytest.mark.xdist_group("pages-scenarios"), pytest.mark.timeout(900)]
 
 
 @pytest.fixture
@@ -119,6 +119,6 @@ def test_a_stop_link_stops_a_real_process_by_keyboard(page, watch, shared_sideca
     button(page, "Reveal the key").press("Enter")
     expect(page.get_by_label("Stop key")).to_have_attribute("type", "text")
     page.get_by_label("Stop key").press("Enter")
-    shows(page.locator(".notices"), "The stop was")
+    shows(page.locator(".notices"), "The stop was accepted.")
     assert process.wait(60) == 0
     shows(page.locator(".state"), "stopped")

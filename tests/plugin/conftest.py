@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.control.conftest import launch, model  # noqa: F401
-from tests.pages.conftest import browser, page  # noqa: F401
+from tests.pages.conftest import browser, page, shared_sidecar  # noqa: F401
 from tests.plugin.grafana import ID, PLUGIN, serving
 
 
@@ -24,7 +24,7 @@ def version():
 
 
 @pytest.fixture
-def grafana(built, version, shared_sidecar):
+def grafana(built, version, shared_sidecar):  # noqa: F811
     with serving(version) as server:
         yield server.connect(shared_sidecar)
 
@@ -37,4 +37,5 @@ def visit(page, grafana):  # noqa: F811
         page.context.add_cookies([{"name": "login", "value": quote(login), "domain": "127.0.0.1", "path": "/"}])
         page.goto(grafana.url + (path if path.startswith("/") else f"/a/{ID}/{path}"))
 
-    return go
+    yield go
+    page.close()  # before Grafana goes, whose absence would fail whatever is still loading

@@ -41,6 +41,8 @@ def admits(route, role):
 
 
 class Grafana(ThreadingHTTPServer):
+    request_queue_size = 128  # the default is less than a browser's connections
+
     def __init__(self, version):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.version, self.url = version, f"http://127.0.0.1:{self.server_port}{SUB_PATH}"

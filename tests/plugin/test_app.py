@@ -15,16 +15,9 @@ from tests.plugin.grafana import ID, SUB_PATH
 from tests.support.programs import eventually
 from tests.support.spans import agent, chat, request, tool
 
-pytestmark = pytest.mark.xdist_group("plugin")
+pytestmark = [pytest.mark.xdist_group("plugin"), pytest.mark.timeout(900)]
 both_versions = pytest.mark.parametrize("version", ["oldest", "newest"])
 NO_LONG_TIMERS = "{ const set = setTimeout; setTimeout = (...given) => (given[1] >= 4000 ? 0 : set(...given)) }"
-
-
-@pytest.fixture
-def patient_sidecar(new_sidecar, tmp_path):
-    """It waits for an SDK's answer for as long as a stalled machine may take."""
-    (tmp_path / "sitecustomize.py").write_text("from outrider_control import sdks; sdks.ACK_SECONDS = 50")
-    return new_sidecar(env={"PYTHONPATH": str(tmp_path)}).start()
 
 
 def dashboard(variables="", **options):
@@ -41,14 +34,13 @@ def in_environment(name):
 
 
 @both_versions
-def test_an_editor_stops_a_real_agent_from_the_panel(page, visit, version, grafana, patient_sidecar, launch, model):
-    hanging = Hanging.start(launch(patient_sidecar), model).listed(patient_sidecar)
-    grafana.connect(patient_sidecar)
+def test_an_editor_stops_a_real_agent_from_the_panel(page, visit, version, shared_sidecar, launch, model):
+    hanging = Hanging.start(launch(shared_sidecar), model).listed(shared_sidecar)
     visit(dashboard(mode="calls"))
     page.locator(f'a[href^="{SUB_PATH}/a/{ID}/trajectories/{hanging.id.hex()}?step="]').click()
     assert page.evaluate("seen.react")[:2] == {"oldest": "18", "newest": "19"}[version]
     page.get_by_role("button", name="Stop run").click()
-    page.get_by_label("Stop key").press_sequentially(patient_sidecar.secret("stop_key"))
+    page.get_by_label("Stop key").press_sequentially(shared_sidecar.secret("stop_key"))
     page.keyboard.press("Enter")
     hanging.assert_cut()
     shows(page.locator(".outrider"), "The stop was accepted.", "Stop ordered by édith via Grafana")

@@ -13,7 +13,7 @@ from outrider_dashboards.files import dashboard_files
 from outrider_dashboards.frame import Site
 from tests.plugin.grafana import BUILT, ID, PLUGIN, ROLES
 
-pytestmark = pytest.mark.xdist_group("plugin")
+pytestmark = [pytest.mark.xdist_group("plugin"), pytest.mark.timeout(900)]
 MANIFESTS = ("plugin.json", "panel/plugin.json")
 APP, PANEL = (json.loads((PLUGIN / "src" / name).read_text()) for name in MANIFESTS)
 

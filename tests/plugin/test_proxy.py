@@ -6,7 +6,7 @@ import pytest
 
 from tests.control.operating import Hanging
 
-pytestmark = pytest.mark.xdist_group("plugin")
+pytestmark = [pytest.mark.xdist_group("plugin"), pytest.mark.timeout(900)]
 ORDERS = [f"api/stop?id={'a' * 32}", f"api/resume?id={'a' * 32}", "api/holds", "api/holds/lift"]
 ODD = [
     *("", "api", "api/", "api/session", "api/alerts", "api/agents/stop", "api/holds/", "api/%68olds", "api//holds"),
