@@ -1,7 +1,6 @@
 """What the outcome log adds to ingest, and how its lists, exports and erasure fare with a million records."""
 
 import argparse
-import json
 import os
 import random
 import sqlite3
@@ -13,9 +12,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
-from urllib.request import Request, urlopen
 
-from bench import peers
+from bench.gauging import sidecar
 from bench.ingest import Case, measure_outrider
 from bench.load import Load
 from bench.traffic import Captured
@@ -73,14 +71,12 @@ def fill(folder: Path, count: int) -> None:
 def measure_reading(count: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         fill(Path(folder), count)
-        with peers.outrider(Path(folder), peers.Destination().address) as program:
-            token = (Path(folder) / "operator_token").read_text().strip()
+        with sidecar(by_cpu=False, directory=Path(folder)) as ours:
+            program = ours.program
 
             def ask(label: str, path: str, body: object = None) -> None:
-                url = program.metrics_url.removesuffix("metrics") + path
-                sent = Request(url, json.dumps(body).encode() if body else None, {"Authorization": f"Bearer {token}"})
                 began, cpu, size = time.monotonic(), program.cpu_seconds(), 0
-                with urlopen(sent) as reply:
+                with ours.open(path, body) as reply:
                     while chunk := reply.read(2**20):
                         size += len(chunk)
                 took = f"{time.monotonic() - began:9.3f}{program.cpu_seconds() - cpu:9.2f}"
@@ -89,9 +85,9 @@ def measure_reading(count: int) -> None:
             program.wait_until_idle()
             print(f"{f'{count:,} records':44}{'seconds':>9}{'CPU':>9}{'MB sent':>9}{'peak MB':>9}")
             for query in (*_QUERIES, "format=jsonl"):
-                ask(query, f"api/outcomes?{query}")
+                ask(query, f"/api/outcomes?{query}")
             size = (Path(folder) / "outrider.db").stat().st_size
-            ask(f"erase a user from {size / 1e9:.1f} GB", "api/outcomes/erase", {"user_ids": ["user-7"]})
+            ask(f"erase a user from {size / 1e9:.1f} GB", "/api/outcomes/erase", {"user_ids": ["user-7"]})
 
 
 def main() -> None:

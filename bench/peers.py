@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -131,18 +131,18 @@ def outrider(directory: Path, destination: str, settings: dict[str, Any] | None 
     otlp, http, web, control = (free_address() for _ in range(4))
     (config := directory / "outrider.yml").write_text(yaml.safe_dump(settings or {}))
     command = [sys.executable, "-m", "outrider_cli", "serve", "--data-dir", str(directory), "--web", web]
-    command += [
-        "--forward",
-        destination if "://" in destination else f"grpc://{destination}",
-        "--otlp-grpc",
-        otlp,
-        "--otlp-http",
-        http,
-    ]
-    command += ["--control", control, "--config", str(config)]
+    command += ["--otlp-grpc", otlp, "--otlp-http", http, "--control", control, "--config", str(config)]
+    command += ["--forward", destination if "://" in destination else f"grpc://{destination}"]
     with _started(command, directory, otlp, f"http://{web}/metrics", f"http://{web}/readyz") as program:
         program.control, program.otlp_http = control, http
         yield program
+
+
+def otelcol(directory: Path, config: dict[str, Any], otlp: str, web: str) -> AbstractContextManager[Program]:
+    """`otlp` and `web` are where the configuration has it take spans and show metrics."""
+    (path := directory / "collector.yml").write_text(yaml.safe_dump(config))
+    url = f"http://{web}/metrics"
+    return _started(["otelcol", "--config", str(path)], directory, otlp, url, url)
 
 
 @contextmanager
@@ -169,8 +169,6 @@ def collector(directory: Path, destination: str, durable: bool, route: Route, ba
             },
         },
     }
-    (directory / "collector.yml").write_text(yaml.safe_dump(config))
-    url = f"http://{web}/metrics"
-    with _started(["otelcol", "--config", str(directory / "collector.yml")], directory, otlp, url, url) as program:
+    with otelcol(directory, config, otlp, web) as program:
         program.otlp_http = http
         yield program

@@ -14,8 +14,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from bench import peers
 from bench.load import Load, Totals
 from outrider_core.wire import Envelope
@@ -97,9 +95,7 @@ def tail_sampler(directory: Path, destination: str, runs: int, wait: int) -> Abs
             "pipelines": {"traces": traces},
         },
     }
-    (path := directory / "collector.yml").write_text(yaml.safe_dump(config))
-    url = f"http://{web}/metrics"
-    return peers._started(["otelcol", "--config", str(path)], directory, otlp, url, url)
+    return peers.otelcol(directory, config, otlp, web)
 
 
 def measure_collector(halves: Halves, wait: int) -> Result:
