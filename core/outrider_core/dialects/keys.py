@@ -1,4 +1,5 @@
 """Which attributes hold which fact, one table per convention. Where a span has several, the first listed wins.
+After those come the values that mark a span's kind, and the libraries that need a rule of their own.
 
 `metadata.x` also finds the key `x` inside a JSON attribute named `metadata`. `llm.*.x` stands for any provider.
 """

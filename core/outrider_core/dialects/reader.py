@@ -256,8 +256,6 @@ def _read_unusual(step: Step, shape: _Shape, layout: Layout, whole: bytes, keeps
 
 
 def _checksum(arguments: bytes) -> int:
-    if not arguments:
-        return 0
     wrapped = _WRAPPED_ARGUMENTS.search(arguments) if arguments.find(b'{"input_str"', 0, 20) >= 0 else None
     return crc32(wrapped[1] if wrapped else arguments) + 1
 
