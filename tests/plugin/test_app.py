@@ -90,9 +90,10 @@ def test_a_run_unfolds_by_stream_or_else_by_polling(page, visit, grafana, shared
         shared_sidecar.send(request(tool(root, name)))
         shows(page.locator(".steps"), name)
         expect(page.get_by_role("alert")).to_have_count(0)
-    # React's strict mode mounts the page twice.
-    assert asked[:3] == ["frame?whole", "frame?whole", "frames?after"]
-    assert asked[3:4] == ([] if streams == "pass" else ["frame?after"])
+    # React's strict mode mounts the page twice, and nothing waits for the first one's request.
+    assert (asked[0], asked.count("frame?whole")) == ("frame?whole", 2)
+    following = [one for one in asked if one != "frame?whole"]
+    assert following[:2] == (["frames?after"] if streams == "pass" else ["frames?after", "frame?after"])
     shared_sidecar.send(request(root))
 
 
