@@ -76,15 +76,18 @@ def restarts(directory: Path, settings: dict[str, Any], options: argparse.Namesp
 def disk(directory: Path, settings: dict[str, Any], _: argparse.Namespace) -> str:
     """Fills the disk three times, once with a kill and a start while it is full. Needs the right to mount."""
     tempo, traffic = Tempo(), Traffic(prompts=True)
+
+    def is_refused_once_full() -> bool:
+        _fill(data / "ballast")
+        return any("No space left" in refusal for refusal in traffic.refusals.copy())
+
     with _small_disk(directory / "data") as data, serving(directory, tempo, **settings) as sidecar:
         sidecar.start()
         with traffic.flowing(sidecar.grpc, _RATE):
             for with_kill in (False, True, False):
                 _await_requests(traffic, 30)
                 traffic.refusals.clear()
-                while not any("No space left" in refusal for refusal in traffic.refusals.copy()):
-                    _fill(data / "ballast")
-                    time.sleep(0.05)
+                wait_until(is_refused_once_full, "a full disk refuses nothing", 120, every=0.05)
                 if with_kill:
                     sidecar.kill()
                     _fill(data / "ballast")

@@ -22,6 +22,7 @@ from bench import peers
 
 T = TypeVar("T")
 Figures = dict[str, float]
+Rows = Iterator[tuple[str, float]]
 # Tries end early once they have taken this long together.
 _TRIES, _TRYING_SECONDS = 5, 0.7
 

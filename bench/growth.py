@@ -9,30 +9,23 @@ import re
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
 
 from bench import peers
-from bench.gauging import Sidecar, expect, print_table, sidecar
+from bench.gauging import Rows, Sidecar, expect, print_table, sidecar
 from bench.growth_clients import Page, Sdks
 from bench.load import Load
 from bench.runs import CALL_USD, Run, request, requests
+from bench.senders import paced
 from outrider._internal.protocol.control_pb2 import FromSdk
 
-Rows = Iterator[tuple[str, float]]
 _SPANS_A_REQUEST, _REQUESTS_A_SECOND = 50, 200
 _NEVER_CROSSED = {"usd_per_hour": 10**6, "usd_per_trajectory": 10**6, "seconds_per_trajectory": 10**6}
 _IDLE_SECONDS = 5  # assembly's quiet period
-
-
-def _paced(bodies: Iterable[bytes], per_second: float) -> Iterator[bytes]:
-    began = time.monotonic()
-    for number, body in enumerate(bodies):
-        time.sleep(max(began + number / per_second - time.monotonic(), 0))
-        yield body
 
 
 def long_trajectory(spans: int, by_cpu: bool) -> Rows:
@@ -67,7 +60,7 @@ def _take_in(
         page = Page(ours, run, "frames") if is_watched else None
 
         def in_turn() -> Iterator[bytes]:
-            for number, body in enumerate(_paced(ends, _REQUESTS_A_SECOND)):
+            for number, body in enumerate(paced(ends, _REQUESTS_A_SECOND)):
                 if sdk and starts:
                     sdk.send(0, FromSdk(spans=starts[number]))
                 yield body
@@ -149,7 +142,7 @@ def agents(count: int, by_cpu: bool, runs: int) -> Rows:
     bodies = list(requests(Run(f"agent-{number % count}").whole() for number in range(runs)))
     with sidecar(by_cpu, budgets=[{"usd_per_hour": 10**6}]) as ours:
         before = ours.cpu_seconds()
-        peers.send(ours.program.otlp, _paced(bodies, len(bodies) / 2))
+        peers.send(ours.program.otlp, paced(bodies, len(bodies) / 2))
         peers.wait_until(lambda: not ours.get("/api/active?limit=1")["total"], "runs stay open", every=1)
         yield f"{runs:,} runs under a budget, CPU s", ours.cpu_seconds() - before
         ours.await_total("agent_trajectories_total", runs)
@@ -196,7 +189,7 @@ def open_pages(count: int, by_cpu: bool) -> Rows:
             for tick in range(10 * seconds)
         ]
         before = ours.cpu_seconds()
-        peers.send(ours.program.otlp, _paced(bodies, 10), senders=1)
+        peers.send(ours.program.otlp, paced(bodies, 10), senders=1)
         yield "following, % of a core", 100 * (ours.cpu_seconds() - before) / seconds
         began = time.monotonic()
         peers.send(ours.program.otlp, [request(run.agent_span() for run in runs)])

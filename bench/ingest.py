@@ -5,9 +5,7 @@ is included. Fails if a total is wrong or a span is missing.
 """
 
 import argparse
-import math
 import re
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +18,7 @@ from typing import Any
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from bench import peers
+from bench.gauging import expect
 from bench.load import SHORT, Load, Totals
 from bench.senders import Route, send
 from bench.traffic import Captured, MostlyOrdinary, in_requests_of
@@ -100,8 +99,7 @@ def measure_outrider(case: Case, bodies: list[bytes], totals: Totals) -> tuple[f
             ("agent_trajectories_total", totals.runs),
             ("outrider_forwarded_items_total", totals.spans + totals.runs),
         ):
-            if not math.isclose(found := program.total(name), expected, rel_tol=1e-9):
-                sys.exit(f"FAILED: {case.name}: {name} is {found}, not {expected}")
+            expect(f"{case.name}: {name}", program.total(name), expected)
         return result
 
 

@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import peers
-from bench.gauging import Figures, Sidecar, expect, print_table, run, sidecar
+from bench.gauging import Figures, Rows, Sidecar, expect, print_table, run, sidecar
 from bench.load import Load
 from bench.reads_history import AGENTS, RARE, History
 from bench.runs import CALL_USD, Run, requests
@@ -30,7 +30,6 @@ _PAGE = 100
 _SERIES_OF_AN_AGENT = 56
 _OPEN_METRICS = {"Accept": "application/openmetrics-text;version=1.0.0"}
 _FORMATS = {"plain": {}, "OpenMetrics": _OPEN_METRICS, "OpenMetrics, gzip": _OPEN_METRICS | {"Accept-Encoding": "gzip"}}
-Rows = Iterator[tuple[str, float]]
 
 
 def scrapes(series: int, by_cpu: bool) -> Rows:

@@ -1,7 +1,6 @@
 """Replicas on a PostgreSQL that syncs its commits, for the benchmarks of `bench.replicas`."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from importlib import import_module
@@ -11,6 +10,7 @@ from typing import Any
 import psutil
 
 from bench.load import Load
+from bench.senders import paced
 
 # By name, because the tests' helpers have no type annotations.
 _cluster, postgres = import_module("tests.replicas.cluster"), import_module("tests.support.postgres")
@@ -36,11 +36,8 @@ def cpu_seconds(*processes: psutil.Process) -> float:
     return total
 
 
-def paced(load: Load, spans_per_second: float, seconds: float) -> Iterator[bytes]:
-    began, before = time.monotonic(), load.totals.spans
-    for request in load.requests(int(spans_per_second * seconds)):
-        time.sleep(max(began + (load.totals.spans - before) / spans_per_second - time.monotonic(), 0))
-        yield request
+def steady(load: Load, spans_per_second: float, seconds: float) -> Iterator[bytes]:
+    return paced(load.requests(int(spans_per_second * seconds)), spans_per_second, lambda: load.totals.spans)
 
 
 def table(*rows: tuple[object, ...]) -> str:

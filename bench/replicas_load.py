@@ -13,7 +13,7 @@ import psutil
 
 from bench import peers
 from bench.load import Load
-from bench.replicas_cluster import cpu_seconds, paced, replicas, table
+from bench.replicas_cluster import cpu_seconds, replicas, steady, table
 from outrider_core.wire import IdRequest
 
 _SPANS_A_REQUEST = 2_048
@@ -93,7 +93,7 @@ def transactions(database: Any, seconds: float = 8) -> str:
         for rate in (0, 1_000, 20_000):
             load = Load(prompts=False)
             began, before = time.monotonic(), cluster.sql(counted)[0][0]
-            peers.send(cluster.front, paced(load, rate, seconds)) if rate else time.sleep(seconds)
+            peers.send(cluster.front, steady(load, rate, seconds)) if rate else time.sleep(seconds)
             took = time.monotonic() - began
             rows.append((f"{load.totals.spans / took:,.0f}", f"{(cluster.sql(counted)[0][0] - before) / took / 3:.0f}"))
     return table(*rows)
@@ -151,7 +151,7 @@ def _under_load(database: Any, fault: Callable[..., None], seconds: float) -> tu
             routing.enter_context(cluster.collector())
 
         reroute()
-        sending = pool.submit(peers.send, cluster.front, paced(load, _FAULT_RATE, _FAULT_AFTER + seconds))
+        sending = pool.submit(peers.send, cluster.front, steady(load, _FAULT_RATE, _FAULT_AFTER + seconds))
         time.sleep(_FAULT_AFTER)
         fault(cluster, database, reroute)
         sending.result()

@@ -93,3 +93,11 @@ def _as_json(request: bytes) -> bytes:
                 for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
                     span[key] = b64decode(span[key]).hex()
     return json.dumps(document).encode()
+
+
+def paced(bodies: Iterable[bytes], per_second: float, made: Callable[[], int] | None = None) -> Iterator[bytes]:
+    """So many bodies a second, or so many of what `made` has counted in them so far."""
+    began, before = time.monotonic(), made() if made else 0
+    for number, body in enumerate(bodies):
+        time.sleep(max(began + (made() - before if made else number) / per_second - time.monotonic(), 0))
+        yield body

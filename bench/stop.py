@@ -28,6 +28,7 @@ import urllib3
 import outrider
 from bench import peers
 from bench.load import Load
+from bench.senders import paced
 from outrider._internal.protocol.control_pb2 import FromSdk, Hello
 
 _STREAMS, _HOLDERS = 200, 2
@@ -62,14 +63,7 @@ def hold_streams(control: str, streams: int) -> None:
 
 def keep_busy(otlp: str, spans_per_second: float) -> None:
     load = Load(prompts=False)
-
-    def paced() -> Iterator[bytes]:
-        began = time.monotonic()
-        for request in load.requests(10**12):
-            time.sleep(max(began + load.totals.spans / spans_per_second - time.monotonic(), 0))
-            yield request
-
-    peers.send(otlp, paced())
+    peers.send(otlp, paced(load.requests(10**12), spans_per_second, lambda: load.totals.spans))
 
 
 def receive_forwarded(address: "multiprocessing.Queue[str]") -> None:
