@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -66,12 +67,12 @@ class ControlService:
         return server
 
     async def _stop(self, request: StopRequest, context: _Context) -> StopReply:
-        headers = headers_of(context)
-        who = f"{as_name(headers.get('x-outrider-user')) or 'operator'} at {context.peer()}"
+        headers, host = headers_of(context), _host_of(context)
+        who = f"{as_name(headers.get('x-outrider-user')) or 'operator'} at {host}"
         try:
             self._guard.require(Role.OPERATOR, headers, self._address)
         except Denied as denied:
-            await self._control.audit.note_denial(context.peer(), "stop", request.trajectory_id[:32])
+            await self._control.audit.note_denial(host, "stop", request.trajectory_id[:32])
             await context.abort(denial_code(denied), str(denied))
         if (trace_id := parse_trajectory_id(request.trajectory_id)) is None:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "trajectory_id must be 32 hex digits")
@@ -161,3 +162,8 @@ def _end_if_failed(sdk: Sdk, helper: asyncio.Task[None]) -> None:
     if not helper.cancelled() and (fault := helper.exception()):
         log.warning("ending the control stream of %r: %r", sdk.service, fault)
         sdk.outbox.put_nowait(None)
+
+
+def _host_of(context: _Context) -> str:
+    """gRPC names a peer as in `ipv6:%5B::1%5D:53774`."""
+    return Address.parse(unquote(context.peer()).partition(":")[2]).host

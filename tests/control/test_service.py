@@ -59,7 +59,7 @@ def test_grpc_stop_needs_the_operator_and_the_key_and_is_audited(shared_sidecar,
     results = [result for _, result in audited(shared_sidecar, run.id.hex())]
     assert results == ["denied", "denied", "key_error", "success (shop)"]
     [latest] = shared_sidecar.get("/api/audit", target=run.id.hex(), limit=1).json()["entries"]
-    assert latest["who"].startswith("ada at ") and latest["reason"] == "by gRPC" and latest["time"].endswith("Z")
+    assert latest["who"] == "ada at 127.0.0.1" and latest["reason"] == "by gRPC" and latest["time"].endswith("Z")
 
 
 @pytest.mark.parametrize("service", ["", SERVICE])
