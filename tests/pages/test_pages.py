@@ -58,6 +58,15 @@ def test_the_active_list_is_frozen_sorted_and_filtered(page, visit, shared_sidec
     expect(names).to_have_text(["listed-big"])
 
 
+def test_history_shows_the_agent_that_a_link_asked_for_and_can_drop_it(page, visit, shared_sidecar):
+    for name in ("linked-one", "linked-other"):
+        store(shared_sidecar, *run(name))
+    visit("history?q=linked-&agent_id=linked-one")
+    expect(page.locator("tbody th a")).to_have_text(["linked-one"])
+    button(page, "linked-one").click()
+    expect(page.locator("tbody th a")).to_have_count(2)
+
+
 def test_the_chart_folds_gaps_crowds_and_depth(page, visit, shared_sidecar):
     chain = [agent("top", agent())]
     for depth in range(5):

@@ -32,10 +32,14 @@ function Form({ initial }: { initial: Settings }) {
       throw new Error(fault);
     }
     await saveSettings({ url: address, tempoUid }, tokens);
-    const saved = await loadSettings();
-    setSettings(saved);
     setTokens({});
-    return check(saved);
+    try {
+      const saved = await loadSettings();
+      setSettings(saved);
+      return await check(saved);
+    } catch (error) {
+      return { severity: 'warning', title: 'Saved, but not tested', text: messageOf(error) };
+    }
   }
 
   async function submit(event: React.SyntheticEvent) {

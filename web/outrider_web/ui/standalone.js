@@ -72,6 +72,8 @@ function askForToken(why) {
       h("button.button.solid", null, "Sign in"))));
 }
 
+// The browser asks for the icon again as the address changes, and a relative link then points elsewhere.
+document.querySelector("link[rel=icon]")?.setAttribute("href", `${root}ui/logo.svg`);
 if (localStorage.outriderTheme) document.documentElement.dataset.theme = localStorage.outriderTheme;
 addEventListener("popstate", () => app?.placeChanged());
 start();

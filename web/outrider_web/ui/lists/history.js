@@ -2,7 +2,7 @@
 import { h } from "../dom.js";
 import { count, duration, plural, spent, tokens } from "../format.js";
 import { anomalies, badge, cell, dateCell, empty, figure, named, panel, searchBox, select, sessionLink, table } from "../widgets.js";
-import { exportButton, filterOf, followRow, listPage, pager } from "./list-page.js";
+import { exportButton, filterOf, followRow, linkedFilters, listPage, pager } from "./list-page.js";
 
 const HEADINGS = ["Trajectory", "Status", "Grade", "User", "Session", "Started", "#Time", "#Calls", "#Tokens", "#Cost"];
 /** @type {Record<string, string[][]>} */
@@ -32,6 +32,7 @@ export function historyPage(context) {
       searchBox(context, "q", "Search name, agent, user, session or id"),
       Object.entries(CHOICES).map(([name, options]) => !(time && name === "hours") &&
         select(`Filter by ${name}`, context.param(name), options, (value) => context.setParams({ [name]: value, before: "" }))),
+      linkedFilters(context, "agent_id"),
       exportButton(context, "trajectories", filter()),
     ],
     view(/** @type {{trajectories: Trajectory[], next_before: number | null}} */ { trajectories: rows, next_before: before }) {

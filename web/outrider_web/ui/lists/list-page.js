@@ -65,6 +65,10 @@ export function listPage(context, list) {
 /** @type {(context: Context, ...names: string[]) => Query} */
 export const filterOf = (context, ...names) => Object.fromEntries(["q", "scopes", ...names].map((name) => [name, context.param(name)]));
 
+/** Those that only a link sets. @type {(context: Context, ...names: string[]) => Child} */
+export const linkedFilters = (context, ...names) => names.map((name) => context.param(name) &&
+  h("button.button", { title: "Remove this filter", onclick: () => context.setParams({ [name]: "", before: "" }) }, context.param(name), icon("close")));
+
 /** @type {(context: Context, path: string, query: Query, label?: string, ending?: string) => Child} */
 export function exportButton(context, path, query, label = "CSV", ending = "csv") {
   const save = (/** @type {Blob} */ file) => {

@@ -2,8 +2,8 @@
 /** @import { Child, Context, Page } from "../types.js" */
 import { h } from "../dom.js";
 import { date, plural, shorten } from "../format.js";
-import { exportButton, filterOf, listPage, pager } from "../lists/list-page.js";
-import { badge, cell, empty, icon, named, panel, searchBox, select, sessionLink, table } from "../widgets.js";
+import { exportButton, filterOf, linkedFilters, listPage, pager } from "../lists/list-page.js";
+import { badge, cell, empty, named, panel, searchBox, select, sessionLink, table } from "../widgets.js";
 
 /**
  * @typedef {{kind: string, signal: string | null, score: number | null, comment: string | null}} Feedback
@@ -38,8 +38,7 @@ export function outcomesPage(context) {
     tools: () => [
       searchBox(context, "q", "Search requests and responses"),
       CHOICES.map(([name, label, options]) => select(label, context.param(name), options, (value) => context.setParams({ [name]: value, before: "" }))),
-      ["agent_id", "user_id", "session_id"].map((name) => context.param(name) &&
-        h("button.button", { title: "Remove this filter", onclick: () => context.setParams({ [name]: "", before: "" }) }, context.param(name), icon("close"))),
+      linkedFilters(context, "agent_id", "user_id", "session_id"),
       EXPORTS.map(([format, label, ending]) => exportButton(context, "outcomes", { ...filter(), format }, label, ending)),
     ],
     view: (/** @type {{outcomes: Outcome[], next_after: string | null}} */ { outcomes, next_after: before }) => [
