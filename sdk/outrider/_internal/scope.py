@@ -38,6 +38,7 @@ class Scope:
         self.span: trace.Span = trace.INVALID_SPAN
         self._input = given_input
         self._token: Token[Context] | None = None
+        self._context_id = 0
 
     @property
     def trajectory_id(self) -> str:
@@ -62,7 +63,8 @@ class Scope:
             values = self._attributes(inner) | captured(self._input_key, self._input)
             name = f"{self._name_prefix} {self.name}".strip() or type(self).__name__.lower()
             self.span = sdk.tracer.start_span(name, place.context, self._span_kind, values)
-            self._token = context.attach(context.set_value(_CURRENT, self, trace.set_span_in_context(self.span, inner)))
+            inner = context.set_value(_CURRENT, self, trace.set_span_in_context(self.span, inner))
+            self._token, self._context_id = context.attach(inner), id(inner)
         try:
             self._entered()
         except BaseException as error:
@@ -74,6 +76,13 @@ class Scope:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         stop = find_stop(error)
+        if isinstance(error, GeneratorExit):
+            generators.keep_context_alive()
+            # A dropped generator is closed at any moment. Going back to its context would end that of another run.
+            if id(context.get_current()) != self._context_id:
+                self._token = None
+            # An interrupted `set` undoes our reset, and Python's cache then borrows the old value from this.
+            self._spent_token = self._token
         with recording:
             self._leaving()
         with recording:

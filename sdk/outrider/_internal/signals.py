@@ -44,7 +44,9 @@ class Signal:
         try:
             if not self.is_set:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(event.wait(), timeout)
+                    # Python 3.11's `wait_for` swallows a cancellation that comes together with the event.
+                    async with asyncio.timeout(timeout):
+                        await event.wait()
         finally:
             self._wake_ups.discard(wake_up)
         return self.is_set

@@ -19,7 +19,8 @@ _ITERATORS = frozenset({"iter_any", "iter_chunked", "iter_chunks"})
 
 
 def install() -> None:
-    patch_http_library("aiohttp", {"ClientSession._request": _request}, {"ClientRequest.send": _send})
+    connections = {"ClientRequest.send": _send, "client_proto.ResponseHandler.connection_lost": _connection_lost}
+    patch_http_library("aiohttp", {"ClientSession._request": _request}, connections)
 
 
 async def _request(original: Original, session: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -58,15 +59,25 @@ def _send(original: Original, request: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _cutter(connection: Any, call: ModelCall) -> SocketCutter:
-    keep_out_of_pool = connection.protocol.force_close
+    protocol = connection.protocol
+    keep_out_of_pool = protocol.force_close
+    protocol._outrider_call = call
 
     def release() -> None:
+        protocol._outrider_call = None
         # The event loop may not have seen the shutdown yet, and would hand the connection to a neighbour.
         if call.detach():
             keep_out_of_pool()
 
     connection.add_callback(release)
     return SocketCutter(connection.transport.get_extra_info("socket"))
+
+
+def _connection_lost(original: Original, protocol: Any, args: Args, kwargs: Kwargs) -> Any:
+    # After the session's `close`, the cutter's duplicate of the socket would keep the model generating.
+    if call := getattr(protocol, "_outrider_call", None):
+        call.detach()
+    return original(*args, **kwargs)
 
 
 class _Body:

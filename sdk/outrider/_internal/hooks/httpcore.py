@@ -24,8 +24,10 @@ def install() -> None:
         connections = {
             "HTTP11Connection._send_request_headers": _send_request_headers,
             "HTTP11Connection._response_closed": _response_closed,
+            "HTTP11Connection.close": _close,
             "AsyncHTTP11Connection._send_request_headers": _send_request_headers,
             "AsyncHTTP11Connection._response_closed": _response_closed,
+            "AsyncHTTP11Connection.aclose": _close,
         }
         patch_http_library(library, pools, connections, http2.WRAPPERS)
 
@@ -96,6 +98,13 @@ def _response_closed(original: Original, connection: Any, args: Args, kwargs: Kw
     call = vars(connection).pop("_outrider_call", None)
     if call and call.detach():
         return connection.aclose() if hasattr(connection, "aclose") else connection.close()
+    return original(*args, **kwargs)
+
+
+def _close(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> Any:
+    # The cutter's duplicate of the socket would keep the connection open, and the model generating.
+    if call := getattr(connection, "_outrider_call", None):
+        call.detach()
     return original(*args, **kwargs)
 
 

@@ -91,10 +91,20 @@ def _call_of(response: Any) -> ModelCall | None:
     return getattr(response, "_outrider_call", None)
 
 
+class _Ending:
+    """Dies with its response. In a cycle, that may find its file closed already, and then never calls `close`."""
+
+    def __init__(self, call: ModelCall) -> None:
+        self._call = call
+
+    def __del__(self) -> None:
+        self._call.finish()
+
+
 def _response_created(original: Original, response: Any, args: Args, kwargs: Kwargs) -> None:
     # Before the constructor, which may read the whole body.
     if call := _sending.get():
-        response._outrider_call = call
+        response._outrider_call, response._outrider_ending = call, _Ending(call)
         call.responded(kwargs.get("status", 0), lambda name: _header(kwargs.get("headers") or {}, name))
     original(*args, **kwargs)
 
