@@ -20,7 +20,11 @@ _BLOCKED_BY_OPTION = Hold("listed in blocked_users", "blocked_users")
 
 def raise_if_stopped() -> None:
     """Raises `Stopped` if the current run has been stopped. For long tools and loops that call no model."""
-    refuse_if_stopped(here())
+    place = here()
+    if sdk.link and place.trace_ids:
+        with Contained("Connecting to the sidecar"):  # In a forked child, nothing else may have.
+            sdk.link.start()
+    refuse_if_stopped(place)
 
 
 def refuse_if_stopped(place: Place) -> None:

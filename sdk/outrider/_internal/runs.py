@@ -1,5 +1,6 @@
 """Which traces this process has open, which are stopped, and who must hear of a stop. No I/O."""
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -72,13 +73,18 @@ class Changes:
 class Runs:
     def __init__(self, stops: Iterable[Stop] = ()) -> None:
         # Reentrant: the garbage collector may end a span at any point.
-        self._lock = threading.RLock()
+        self._shared_lock = threading.RLock()
         self._open: dict[int, Run] = {}
         self._stops = {stop.trace_id: stop for stop in stops}
         self._watchers: dict[int, set[Watcher]] = {}
         self._on_change: Callable[[], None] | None = None
         self._changed: set[int] = set()
         self._reported: set[int] = set()
+
+    @property
+    def _lock(self) -> "threading.RLock":
+        # The last finalisers run alone, and a daemon thread may have died with the lock.
+        return threading.RLock() if sys.is_finalizing() else self._shared_lock
 
     def after_fork(self) -> "Runs":
         """The child keeps the stops. Open spans and calls are the parent's, and the lock may be held."""

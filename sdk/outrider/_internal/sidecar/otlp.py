@@ -8,6 +8,7 @@ from typing import Protocol
 from grpclib.client import Channel, UnaryUnaryMethod
 from grpclib.const import Status
 from grpclib.exceptions import GRPCError
+from opentelemetry import context
 
 from outrider._internal.settings import Target
 from outrider._internal.sidecar.rpc import PrivateLoop, open_channel
@@ -94,11 +95,13 @@ class HttpSender:
 
     def send(self, request: bytes) -> None:
         if self._opener is None:
-            context = self._target.tls.ssl_context() if self._target.tls else None
-            self._opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=context), _NoRedirects)
+            tls = self._target.tls.ssl_context() if self._target.tls else None
+            self._opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=tls), _NoRedirects)
         post = urllib.request.Request(self._url, request, {"content-type": "application/x-protobuf"})
         for name, value in self._target.headers.items():
             post.add_unredirected_header(name, value)
+        # Under urllib's instrumentor each export would make a span, and that another export.
+        token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         try:
             self._opener.open(post, timeout=_TIMEOUT_SECONDS).close()
         except urllib.error.HTTPError as error:
@@ -106,6 +109,8 @@ class HttpSender:
             if error.code in _RETRYABLE_HTTP:
                 raise
             raise (TooLarge if error.code == 413 else Rejected)(f"HTTP {error.code}") from error
+        finally:
+            context.detach(token)
 
     def abandon(self) -> None:
         """No connection is kept."""

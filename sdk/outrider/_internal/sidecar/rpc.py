@@ -8,12 +8,14 @@ import asyncio
 import contextvars
 import encodings.idna  # noqa: F401 - a fork while another thread imports it would deadlock the child
 import selectors
+import signal
 import socket
 import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from grpclib.client import Channel
@@ -24,6 +26,8 @@ from outrider._internal.settings import Target
 # A sidecar that vanished without closing the connection is noticed within about half a minute.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 30_000}
 _CONNECT_SECONDS = 5.0
+# Crash reporters and profilers need these in every thread.
+_SIGNALS_OF_A_THREAD = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGPROF", "SIGSEGV")
 
 
 class PrivateLoop(asyncio.SelectorEventLoop):
@@ -86,4 +90,22 @@ def open_channel(target: Target) -> Channel:
 
 def start_thread(name: str, work: Callable[[], object]) -> None:
     """Starts a daemon thread that belongs to no run."""
-    contextvars.Context().run(threading.Thread(name=name, target=work, daemon=True).start)
+    if sys.is_finalizing():  # Python 3.11 would wait for ever for it to begin.
+        return
+    with _signals_blocked():
+        contextvars.Context().run(threading.Thread(name=name, target=work, daemon=True).start)
+
+
+@contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """A new thread inherits this. Otherwise it would take, and die of, a signal that the application has blocked."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        spared = {getattr(signal, name) for name in _SIGNALS_OF_A_THREAD}
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - spared)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
