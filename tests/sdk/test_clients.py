@@ -114,6 +114,22 @@ def test_a_refused_request_is_a_failed_call(app, sidecar, model, client):
 
 
 @needs("openai")
+def test_a_retry_after_the_end_of_a_block_is_a_model_call(app, sidecar, model):
+    def program(url, text):
+        from outrider.testing import Operator
+
+        with outrider.agent("bot", user_id="mallory"), outrider.llm_call("wrapped"):
+            with Operator() as operator, pytest.raises(httpx2.ConnectError):
+                operator.block_user("mallory")
+                clients.plain(url, text)
+            clients.plain(url, text)
+
+    tag = new_tag()
+    app.run(program, model.url, prompt(tag))
+
+    assert [span.name for span in of_kind(spans_of(sidecar, model, tag), "chat")] == ["chat gpt-4o", "chat wrapped"]
+
+
 def test_a_call_outside_any_scope_is_a_run_that_can_be_stopped(app, sidecar, model):
     stop_one_of_two(lambda text: app.start(clients.openai_sync, model.url, text, False), sidecar, model, mode="hang")
 

@@ -79,10 +79,12 @@ def user_block(place: Place, user: str | None) -> str | None:
     if not user:
         return None
     hold = _BLOCKED_BY_OPTION if user in sdk.settings.blocked_users else sdk.policy.user_hold(user)
+    run = sdk.runs.get(place.span.trace_id)
     if hold is None:
+        if run and run.block_announced:  # The block may have ended between a client's tries.
+            _note_refusal({})
         return None
     _note_refusal(attributes.NOT_SENT)
-    run = sdk.runs.get(place.span.trace_id)
     # Once for each run, because clients retry a connection error.
     if not (run and run.block_announced):
         details: attributes.Attributes = {attributes.USER_ID: user, "outrider.block.code": hold.code}
