@@ -62,6 +62,13 @@ class Alerts:
     async def receive(self, webhook: Webhook) -> list[str]:
         """What was done about each alert."""
         earlier_ends: dict[str, float] = {}
+        try:
+            return await self._receive(webhook, earlier_ends)
+        except StoreError:
+            self._hold_until_retry(earlier_ends)
+            raise
+
+    async def _receive(self, webhook: Webhook, earlier_ends: dict[str, float]) -> list[str]:
         results = await asyncio.gather(*(self._act(alert, earlier_ends) for alert in webhook.alerts))
         for result in results:
             self._ports.count(catalogue.ALERTS_RECEIVED, (result,), 1)
@@ -70,11 +77,7 @@ class Alerts:
             log.warning(
                 "%d alerts were left out of a webhook, and stop nothing: set max_alerts to 0", webhook.truncated
             )
-        try:
-            await self._holds.save()
-        except StoreError:
-            self._hold_until_retry(earlier_ends)
-            raise
+        await self._holds.save()
         return results
 
     def _hold_until_retry(self, earlier_ends: dict[str, float]) -> None:

@@ -174,7 +174,8 @@ def test_a_hold_lapses_five_hours_after_the_last_repeat(rig, monkeypatch):
     assert not world.until(9 * HOUR).held
 
 
-def test_an_alert_that_could_not_be_stored_holds_only_while_its_sender_tries(rig, monkeypatch):
+@pytest.mark.parametrize("runs_can_be_read", [True, False])
+def test_an_alert_that_could_not_be_stored_holds_only_while_its_sender_tries(rig, monkeypatch, runs_can_be_read):
     def receive(*names):
         asyncio.run(world.alerts.receive(Webhook.model_validate(alertmanager(*map(alert, names)))))
 
@@ -187,6 +188,7 @@ def test_an_alert_that_could_not_be_stored_holds_only_while_its_sender_tries(rig
     receive("delivered before")
     with monkeypatch.context() as outage:
         outage.setattr(rig.store.orders, "replace_holds", Mock(side_effect=StoreError("away")))
+        outage.setattr(world.relay.stop_agent, "side_effect", None if runs_can_be_read else StoreError("away"))
         for seconds in (HOUR, HOUR + 300):
             world.until(seconds)
             with pytest.raises(StoreError):
