@@ -1,6 +1,6 @@
 import resource
 
-from tests.support.programs import eventually
+from tests.support.programs import eventually, need
 from tests.support.spans import request, run
 
 
@@ -9,7 +9,7 @@ def test_it_starts_on_a_full_disk_forwards_what_waited_and_recovers(new_sidecar,
     sidecar = new_sidecar(forward=sink.url).start().send(request(*spans)).kill()
     _, unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
     sink.start()
-    sidecar.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, unlimited)))
+    sidecar.start(under=[need("prlimit"), "--fsize=10000:"])
     eventually(lambda: sink.span_ids() == {one.span_id for one in spans})
     refusal = sidecar.post(request(*later))
     assert refusal.status_code == 503 and b"cannot write the journal: File too large" in refusal.content

@@ -62,9 +62,10 @@ def test_history_shows_the_agent_that_a_link_asked_for_and_can_drop_it(page, vis
     for name in ("linked-one", "linked-other"):
         store(shared_sidecar, *run(name))
     visit("history?q=linked-&agent_id=linked-one")
-    expect(page.locator("tbody th a")).to_have_text(["linked-one"])
+    names = page.locator("tbody td:first-child a")
+    expect(names).to_have_text(["linked-one"])
     button(page, "linked-one").click()
-    expect(page.locator("tbody th a")).to_have_count(2)
+    expect(names).to_have_count(2)
 
 
 def test_the_chart_folds_gaps_crowds_and_depth(page, visit, shared_sidecar):

@@ -24,14 +24,16 @@ class Postgres:
         self._options = f"-h 127.0.0.1 -p {port} -k {folder} {'' if durable else '-F'}"
         self.url = f"postgresql://outrider@127.0.0.1:{port}/postgres"
         # It refuses to run as root.
-        self._user = "postgres" if os.geteuid() == 0 else None
-        if self._user:
-            shutil.chown(folder, self._user)
+        self._as_user: list[str] = []
+        if os.geteuid() == 0:
+            shutil.chown(folder, "postgres")
+            # Popen's `user` would fork, and in a forked child gRPC's handlers abort now and then.
+            self._as_user = ["setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"]
         self._run("initdb", "--auth=trust", "--username=outrider", "--encoding=UTF8", "--no-sync")
 
     def _run(self, program: str, *arguments: str) -> None:
-        command = [str(self._programs / program), "-D", f"{self._folder}/data", *arguments]
-        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+        command = [*self._as_user, str(self._programs / program), "-D", f"{self._folder}/data", *arguments]
+        subprocess.run(command, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def start(self) -> None:
         self._run("pg_ctl", "-w", "-o", self._options, "-l", f"{self._folder}/log", "start")

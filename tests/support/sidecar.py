@@ -50,9 +50,9 @@ class Sidecar:
         self.client = httpx2.Client(timeout=60)
         self._running = ExitStack()
 
-    def start(self, wait=True, **options):
+    def start(self, wait=True, under=(), **options):
         ready_url = f"{self.url}/readyz" if wait else None
-        program = running([*OUTRIDER, *self.arguments], self.log, ready_url, env=self.env, **options)
+        program = running([*under, *OUTRIDER, *self.arguments], self.log, ready_url, env=self.env, **options)
         self.process = self._running.enter_context(program)
         return self
 
