@@ -23,8 +23,8 @@ from bench import peers
 T = TypeVar("T")
 Figures = dict[str, float]
 Rows = Iterator[tuple[str, float]]
-# Tries end early once they have taken this long together.
-_TRIES, _TRYING_SECONDS = 5, 0.7
+# Tries end early once they have taken this long together. With fewer than three, a cold cache would set the median.
+_TRIES, _FEWEST_TRIES, _TRYING_SECONDS = 5, 3, 0.7
 
 
 def expect(what: str, found: object, expected: object) -> None:
@@ -57,7 +57,7 @@ class Sidecar:
     def timed(self, work: Callable[[], T]) -> tuple[float, T]:
         """The median in milliseconds, and the last answer."""
         times: list[float] = []
-        while not times or (len(times) < _TRIES and sum(times) < _TRYING_SECONDS):
+        while len(times) < _FEWEST_TRIES or (len(times) < _TRIES and sum(times) < _TRYING_SECONDS):
             began, answer = self.now(), work()
             times.append(self.now() - began)
         return 1e3 * median(times), answer
