@@ -113,7 +113,6 @@ def test_a_refused_request_is_a_failed_call(app, sidecar, model, client):
     assert [(call.is_error, call.attributes["error.type"]) for call in calls] == [(True, "400")] * 2
 
 
-@needs("openai")
 def test_a_retry_after_the_end_of_a_block_is_a_model_call(app, sidecar, model):
     def program(url, text):
         from outrider.testing import Operator
@@ -130,6 +129,7 @@ def test_a_retry_after_the_end_of_a_block_is_a_model_call(app, sidecar, model):
     assert [span.name for span in of_kind(spans_of(sidecar, model, tag), "chat")] == ["chat gpt-4o", "chat wrapped"]
 
 
+@needs("openai")
 def test_a_call_outside_any_scope_is_a_run_that_can_be_stopped(app, sidecar, model):
     stop_one_of_two(lambda text: app.start(clients.openai_sync, model.url, text, False), sidecar, model, mode="hang")
 
