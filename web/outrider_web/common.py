@@ -12,6 +12,7 @@ from outrider_control.control import Control
 from outrider_core.dialects.values import as_name
 from outrider_core.words import parse_trajectory_id
 
+EXPORT_TYPES = {"jsonl": "application/x-ndjson", "chat": "application/x-ndjson", "csv": "text/csv"}
 Text = Annotated[str | None, Query(max_length=512, pattern=r"^[^\x00]*$")]
 
 

@@ -22,7 +22,7 @@ from outrider_outcomes.log import OutcomeLog
 from outrider_store.database import StoreError
 from outrider_store.outcome_queries import Outcome, OutcomeFilter, OutcomeQueries, Place
 from outrider_web.bodies import Scoped, read_body
-from outrider_web.common import Json, Text, TraceId, as_operator, needs
+from outrider_web.common import EXPORT_TYPES, Json, Text, TraceId, as_operator, needs
 from outrider_web.listing import Wanted, csv_text
 
 # A form sends its empty fields too.
@@ -32,7 +32,6 @@ UserId = Annotated[str, Field(min_length=1), AfterValidator(as_name)]
 _EXPORT_PAGE = 200
 _LARGEST_PAGE = 32 * 2**20
 _SAVE_SECONDS = 30
-_TYPES = {"jsonl": "application/x-ndjson", "chat": "application/x-ndjson", "csv": "text/csv"}
 
 
 class EraseBody(Scoped):
@@ -97,7 +96,7 @@ def routes(outcomes: OutcomeLog, control: Control, saved: Callable[[], Awaitable
         chunks = _export(queries, wanted, place, limit, format)
         # Before the answer begins, so that a store that is away gets its status.
         first = await run_in_threadpool(next, chunks)
-        return StreamingResponse(chain([first], chunks), media_type=_TYPES[format])
+        return StreamingResponse(chain([first], chunks), media_type=EXPORT_TYPES[format])
 
     @router.get("/outcomes/{id}", dependencies=[needs(Role.VIEWER)])
     async def show_outcome(trace_id: TraceId) -> Response:

@@ -8,9 +8,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from outrider_access.guard import Denied, Guard, Role
 from outrider_access.listeners import Address
+from outrider_web.common import EXPORT_TYPES
 
 _EVENTS = "text/event-stream"
-_EXPORTS = ("application/x-ndjson", "text/csv")
+_GUARDED = (_EVENTS, *EXPORT_TYPES.values())
 
 
 class StreamGuard:
@@ -36,7 +37,7 @@ class StreamGuard:
             await send(message)
             if message["type"] != "http.response.start":
                 has_ended = not message.get("more_body")
-            elif (kind := Headers(raw=message["headers"]).get("content-type", "")).startswith((_EVENTS, *_EXPORTS)):
+            elif (kind := Headers(raw=message["headers"]).get("content-type", "")).startswith(_GUARDED):
                 watching = asyncio.create_task(watch())
 
         try:
