@@ -28,9 +28,18 @@ def sidecar() -> Iterator[FakeSidecar]:
 
 
 @pytest.fixture(scope="module")
-def app(sidecar: FakeSidecar, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Application]:
+def app_variables() -> dict[str, str]:
+    """A module overrides this to add to its application's environment."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def app(
+    sidecar: FakeSidecar, app_variables: dict[str, str], tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Application]:
     """A process that has called `outrider.init()`, shared by a module's tests. The SDK must have had no complaint."""
-    with closing(Application(environment_for(sidecar.port), tmp_path_factory.mktemp("app") / "stderr")) as process:
+    environment = environment_for(sidecar.port, **app_variables)
+    with closing(Application(environment, tmp_path_factory.mktemp("app") / "stderr")) as process:
         process.run(be_patient)
         process.run(outrider.init)
         until(lambda: sidecar.streams, "the control stream")

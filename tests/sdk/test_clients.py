@@ -2,13 +2,11 @@
 
 import json
 import random
-import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
-import trustme
 
 import outrider
 from outrider._internal.protocol.control_pb2 import Hold, Policy
@@ -16,7 +14,7 @@ from tests.sdk import clients, model_answers
 from tests.sdk.clients import as_agent, case, needs
 from tests.sdk.fake_sidecar import of_kind
 from tests.sdk.model_answers import TEXT
-from tests.sdk.model_server import ModelServer, new_tag, prompt
+from tests.sdk.model_server import new_tag, prompt
 from tests.sdk.stopping import stop_one_of_two
 from tests.sdk.waiting import PATIENCE_SECONDS
 
@@ -68,27 +66,6 @@ def test_a_cut_body_that_ends_with_its_connection_is_not_taken_for_success(app, 
     stop_one_of_two(
         lambda text: app.start(as_agent, client, model.url, text, True), sidecar, model, mode="stall", framing="close"
     )
-
-
-@pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
-def test_a_stop_cuts_beneath_tls(app, sidecar, http2):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    context.set_alpn_protocols(["h2"] if http2 else ["http/1.1"])
-    pem = authority.cert_pem.bytes().decode()
-
-    def program(url, text):
-        with outrider.agent("support-bot"):
-            response = tls_client(pem, http2).post(f"{url}/v1/chat/completions", json={"messages": [text]})
-            return response.json()["choices"][0]["message"]["content"]
-
-    with ModelServer(tls=context) as secure:
-        stop_one_of_two(lambda text: app.start(program, secure.url, text), sidecar, secure, mode="hang")
-
-
-@clients.shared
-def tls_client(pem, http2):
-    return httpx2.Client(verify=ssl.create_default_context(cadata=pem), http2=http2, timeout=PATIENCE_SECONDS)
 
 
 @pytest.mark.parametrize("client", [case(clients.plain), case(clients.litellm_async)])

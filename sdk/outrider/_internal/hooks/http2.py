@@ -2,8 +2,6 @@
 
 import asyncio
 import contextvars
-import inspect
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +14,7 @@ from h2.exceptions import ProtocolError
 
 from outrider._internal.calls.call import ModelCall
 from outrider._internal.faults import Contained
+from outrider._internal.hooks import shared_connection
 from outrider._internal.hooks.patching import Args, Kwargs, Original, Wrapper, argument
 from outrider._internal.sidecar.rpc import start_thread
 from outrider._internal.signals import Signal, running_loop
@@ -68,27 +67,9 @@ class _StreamCutter:
                 self._state.ping(_PING)
 
 
-class _Serialised:
-    """h2's state, one call at a time. httpcore shares it among threads unguarded, where a reset could lose frames."""
-
-    def __init__(self, state: Any) -> None:
-        self._state = state
-        self._lock = threading.RLock()
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._state, name)
-        return partial(self._call, found) if inspect.ismethod(found) else found
-
-    def _call(self, method: Original, *args: Any, **kwargs: Any) -> Any:
-        with self._lock:
-            return method(*args, **kwargs)
-
-
 class _ThreadCutter(_StreamCutter):
     def __init__(self, connection: Any, request: Any, stream_id: int, call: ModelCall) -> None:
-        with connection._state_lock:
-            if not isinstance(connection._h2_state, _Serialised):
-                connection._h2_state = _Serialised(connection._h2_state)
+        shared_connection.guard(connection)
         super().__init__(connection, request, stream_id, call)
 
     def cut(self) -> Signal:
