@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from outrider_core.assembly import sameness
-from outrider_core.dialects.keys import ENDS_BEFORE_THE_STREAM
+from outrider_core.dialects.quirks import ENDS_BEFORE_THE_STREAM
 from outrider_core.step import AGENT, ECHO, MODEL, TOOL, Kind, Step
 
 # What may lie between a span and one that wraps it.

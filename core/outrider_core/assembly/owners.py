@@ -5,7 +5,7 @@ from operator import attrgetter
 from outrider_core.assembly.ancestry import TOP, Ancestry
 from outrider_core.assembly.settled import NO_MODEL
 from outrider_core.assembly.trajectory import Trajectory, last_call_failed
-from outrider_core.dialects.keys import HIDES_FAILED_RUNS
+from outrider_core.dialects.quirks import HIDES_FAILED_RUNS
 from outrider_core.settings import CoreSettings
 from outrider_core.step import AGENT, ERROR, MODEL, NODE, STOPPED, WRAPPER, Step
 from outrider_core.words import Outcome, Status

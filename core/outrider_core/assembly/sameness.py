@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from outrider_core.dialects.keys import ENDS_BEFORE_THE_STREAM
+from outrider_core.dialects.quirks import ENDS_BEFORE_THE_STREAM
 from outrider_core.prices.names import family
 from outrider_core.step import ERROR, MODEL, STOPPED, Step, Usage
 

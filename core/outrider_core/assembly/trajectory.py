@@ -9,7 +9,7 @@ import msgspec
 from outrider_core.assembly.ancestry import Ancestry
 from outrider_core.assembly.distinct import Distinct, Merge
 from outrider_core.assembly.summary import Summary
-from outrider_core.dialects.keys import HIDES_FAILED_RUNS
+from outrider_core.dialects.quirks import HIDES_FAILED_RUNS
 from outrider_core.settings import CoreSettings
 from outrider_core.step import AGENT, ENTRY, ERROR, MODEL, NODE, OK, PAUSED, STOPPED, TOOL, WAIT, WRAPPER, Step
 from outrider_core.words import RUNNING, Anomaly, Grade, Status

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from outrider_core.dialects import keys
+from outrider_core.dialects import keys, quirks
 from outrider_core.step import Kind
 
 _AGENT_WORK = (Kind.AGENT, Kind.WORKFLOW, Kind.TOOL)
@@ -28,16 +28,16 @@ def classify(
     elif kind is None:
         if named_kind is not None:
             kind = named_kind
-        elif kind_in_name in _AGENT_WORK or (kind_in_name and source.startswith(keys.BARE_FAILED_CALLS)):
+        elif kind_in_name in _AGENT_WORK or (kind_in_name and source.startswith(quirks.BARE_FAILED_CALLS)):
             kind = kind_in_name
         elif has_usage or (has_model and "provider" in facts and keys.OPERATION not in facts):
             kind = Kind.MODEL
         else:
             kind = Kind.ORDINARY
 
-    if source in keys.NODES_AS_AGENTS and kind is Kind.AGENT:
+    if source in quirks.NODES_AS_AGENTS and kind is Kind.AGENT:
         return Kind.NODE, subject or span_name, ""
-    if source in keys.NODES_AS_AGENTS and kind is Kind.WORKFLOW:
+    if source in quirks.NODES_AS_AGENTS and kind is Kind.WORKFLOW:
         graph = facts.get("workflow") or subject or span_name
         return Kind.AGENT, graph, graph
     if marker in keys.NAMED_BY_SPAN and kind in (Kind.AGENT, Kind.NODE):
@@ -64,7 +64,7 @@ def classify(
         case Kind.MODEL if not has_usage:
             if _PRIVATE_METHOD.search(span_name) and facts.get(keys.OPENINFERENCE_KIND, "").lower() == "llm":
                 return Kind.NODE, span_name, owner  # a private helper of a model class
-            if source in keys.LOGS_STREAMS and "log_level" not in facts:
+            if source in quirks.LOGS_STREAMS and "log_level" not in facts:
                 return Kind.NODE, span_name, owner  # neither the log nor a failure, which have a level
             if marker is None and not has_model and span_name == "agent.response":
                 return Kind.MESSAGE, span_name, owner
@@ -92,8 +92,8 @@ def _agent_named_by_span(span_name: str, source: str, facts: Mapping[str, str]) 
         # LangChain's instrumentors call any node an agent that has the word in its name.
         return Kind.NODE, span_name, facts.get("owner", "")
     name = facts.get("agent_node")
-    if not name and source in keys.UNNAMED_AGENT_IS_WRAPPER:
+    if not name and source in quirks.UNNAMED_AGENT_IS_WRAPPER:
         return Kind.WRAPPER, span_name, ""
     if not name:
-        name = next((span_name.removesuffix(end) for end in keys.AGENT_METHODS if span_name.endswith(end)), span_name)
+        name = next((span_name.removesuffix(end) for end in quirks.AGENT_METHODS if span_name.endswith(end)), span_name)
     return Kind.AGENT, name, name

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from outrider_core import redact
-from outrider_core.dialects.keys import DELEGATING_TOOLS
+from outrider_core.dialects.quirks import DELEGATING_TOOLS
 from outrider_core.dialects.values import decode
 from outrider_core.step import AGENT, Step
 

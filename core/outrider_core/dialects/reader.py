@@ -7,7 +7,7 @@ from typing import Any
 from zlib import crc32
 
 from outrider_core import redact
-from outrider_core.dialects import keys
+from outrider_core.dialects import keys, quirks
 from outrider_core.dialects.classify import classify, model_in_name
 from outrider_core.dialects.columns import KEY_SEPARATOR, Columns
 from outrider_core.dialects.delegation import split_delegation
@@ -222,7 +222,7 @@ class Reader:
             stopped,
             bands,
             facts.get("agent_version", ""),
-            failed or stopped or bands is not None or name in keys.DELEGATING_TOOLS,
+            failed or stopped or bands is not None or name in quirks.DELEGATING_TOOLS,
         )
         self._make_room(500 + len(key[0]) + sum(len(values[place]) for _, place in layout.shape_places))
         layout.shapes[key] = shape

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from outrider_core.dialects import keys
+from outrider_core.dialects import keys, quirks
 from outrider_core.dialects.values import MAX_COUNT, UNREADABLE
 from outrider_core.prices.names import family
 from outrider_core.step import Usage
@@ -91,11 +91,11 @@ def fill_from_usage_object(counts: Iterable[int | None], text: str) -> list[int 
 
 
 def find_correction(source: str, requested: str, answered: str) -> Correction | None:
-    if source in keys.INPUT_WITHOUT_CACHE:
+    if source in quirks.INPUT_WITHOUT_CACHE:
         return _input_is_uncached
-    if source in keys.OUTPUT_WITHOUT_REASONING:
+    if source in quirks.OUTPUT_WITHOUT_REASONING:
         return _output_lacks_reasoning
-    if source in keys.ALWAYS_ADDS_REASONING and "/" in requested and not requested.startswith(_GOOGLE_RESOURCES):
+    if source in quirks.ALWAYS_ADDS_REASONING and "/" in requested and not requested.startswith(_GOOGLE_RESOURCES):
         return _reasoning_was_added_twice
     if family(answered or requested).startswith(_REASONING_APART_FROM_OUTPUT):
         return _rest_of_total_is_reasoning
