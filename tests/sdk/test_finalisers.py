@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import weakref
 
 import outrider
 from outrider._internal.state import sdk
@@ -55,3 +56,23 @@ def test_a_forgotten_client_does_not_take_the_next_ones_connection_with_it(launc
 
     assert job.result(PATIENCE_SECONDS) == TEXT
     assert app.stderr == ""
+
+
+def test_a_task_started_by_a_weak_references_finaliser_does_not_run_in_the_sdks_thread(app):
+    def program():
+        class Client:
+            pass
+
+        async def close():
+            ran.append("close")
+
+        ran, client = [], Client()
+        client.cycle = client
+        weakref.finalize(client, lambda: (ran.append("finaliser"), asyncio.get_running_loop().create_task(close())))
+        gc.disable()
+        del client
+        collect_in_the_sdks_thread_and_pause_it()
+        let_it_go_on()
+        return ran
+
+    assert app.run(program) == ["finaliser"]

@@ -16,6 +16,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import CodeType
 from typing import Any
 
 from grpclib.client import Channel
@@ -30,6 +31,10 @@ _CONNECT_SECONDS = 5.0
 _SIGNALS_OF_A_THREAD = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGPROF", "SIGSEGV")
 
 
+def _is_finaliser(code: CodeType) -> bool:
+    return code.co_name == "__del__" or code is weakref.finalize.__call__.__code__
+
+
 class PrivateLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         # Unlike epoll, poll keeps no state in the kernel that a forked child would share.
@@ -40,7 +45,7 @@ class PrivateLoop(asyncio.SelectorEventLoop):
     def create_task(self, coro: Any, **options: Any) -> "asyncio.Task[Any]":
         # The garbage collector runs here too, and a forgotten model client's finaliser closes it on any running loop.
         # From this thread that comes late, and deafens the application's next connection with the same descriptor.
-        if any(frame.f_code.co_name == "__del__" for frame, _ in traceback.walk_stack(sys._getframe())):
+        if any(_is_finaliser(frame.f_code) for frame, _ in traceback.walk_stack(sys._getframe())):
             coro.close()
             coro = asyncio.sleep(0)
         return super().create_task(coro, **options)
