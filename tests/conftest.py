@@ -49,8 +49,13 @@ def sidecar(new_sidecar):
 
 
 @pytest.fixture(scope="module")
-def shared_sidecar(tmp_path_factory):
-    sidecar = Sidecar(tmp_path_factory.mktemp("sidecar")).start()
+def shared_sidecar_env():
+    return {}
+
+
+@pytest.fixture(scope="module")
+def shared_sidecar(tmp_path_factory, shared_sidecar_env):
+    sidecar = Sidecar(tmp_path_factory.mktemp("sidecar"), shared_sidecar_env).start()
     yield sidecar
     sidecar.kill()
     assert "Traceback" not in sidecar.log.read_text()

@@ -2,7 +2,6 @@ import pytest
 
 from tests.pages.browser import PATIENCE_MS, chromium, sign_in
 from tests.support.programs import free_port, need, running
-from tests.support.sidecar import Sidecar
 
 # Response buffering is left on, as it is by default.
 NGINX = """
@@ -36,11 +35,8 @@ def sidecar(new_sidecar, tmp_path, usual_limit):
 
 
 @pytest.fixture(scope="module")
-def shared_sidecar(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("sidecar")
-    started = Sidecar(directory, patient(directory)).start()
-    yield started
-    assert "Traceback" not in started.kill().log.read_text()
+def shared_sidecar_env(tmp_path_factory):
+    return patient(tmp_path_factory.mktemp("patience"))
 
 
 @pytest.fixture(scope="module")

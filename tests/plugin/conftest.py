@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.control.conftest import launch, model  # noqa: F401
-from tests.pages.conftest import browser, page, shared_sidecar  # noqa: F401
+from tests.pages.conftest import browser, page, shared_sidecar_env  # noqa: F401
 from tests.plugin.grafana import ID, PLUGIN, serving
 
 
@@ -24,7 +24,7 @@ def version():
 
 
 @pytest.fixture
-def grafana(built, version, shared_sidecar):  # noqa: F811
+def grafana(built, version, shared_sidecar):
     with serving(version) as server:
         yield server.connect(shared_sidecar)
 
