@@ -120,3 +120,22 @@ def test_pages_that_poll_a_long_run_each_get_what_they_lack(shared_sidecar):
         assert next(frames)["steps"] == {}
         three = add(tool(root, at=(604, 605)))
         assert list(next(frame for frame in frames if frame["events"])["steps"]) == three
+
+
+@pytest.mark.parametrize(
+    ("path", "misspelt", "meant"),
+    [
+        ("cost", "agent", "agent_id"),
+        ("outcomes", "userid", "user_id"),
+        ("trajectories", "Status", "status"),
+        ("active", "scope", "scopes"),
+        ("audit", "from", "since"),
+        ("holds", "tenant", "none"),
+    ],
+)
+def test_a_misspelt_filter_is_refused_and_not_answered_for_everything(shared_sidecar, path, misspelt, meant):
+    reply = shared_sidecar.get(f"/api/{path}", **{misspelt: "x"})
+
+    fault, _, takes = reply.json()["error"].partition(", which takes ")
+    assert (reply.status_code, fault) == (400, f"{misspelt} is not a parameter of this route")
+    assert meant in takes.split(", ")

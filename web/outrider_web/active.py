@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from outrider_access.guard import Role
 from outrider_control.budgets import Budgets
 from outrider_control.ledger import WINDOWS
 from outrider_control.limits import in_scope, uses
@@ -21,7 +20,7 @@ from outrider_core.view import View, describe_summary
 from outrider_core.words import Grade
 from outrider_store.queries import Filter
 from outrider_store.store import Store
-from outrider_web.common import Json, needs
+from outrider_web.common import FOR_VIEWERS, Json
 from outrider_web.listing import Format, Wanted, as_csv
 
 Row = dict[str, Any]
@@ -32,7 +31,7 @@ _CSV_OF_TRANSACTION = ("name", "kind", "steps", "agents", "llm_calls", "elapsed_
 
 
 def routes(store: Store, settings: CoreSettings, budgets: Budgets) -> APIRouter:
-    router = APIRouter(prefix="/api", dependencies=[needs(Role.VIEWER)])
+    router = APIRouter(prefix="/api", dependencies=FOR_VIEWERS)
 
     def read(wanted: Filter, offset: int, now: float) -> tuple[list[Row], dict[str, int]]:
         found, grades = store.queries.busiest(wanted, offset)

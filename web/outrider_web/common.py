@@ -1,11 +1,12 @@
 """What every route needs: a role check, ids, and JSON replies."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import Depends, HTTPException, Query, Request, Response
+from fastapi.dependencies.models import Dependant
 
 from outrider_access.guard import Denied, Role
 from outrider_control.control import Control
@@ -32,6 +33,23 @@ def needs(role: Role) -> Any:
         _require(role, request)
 
     return Depends(check)
+
+
+async def _refuse_unknown_parameters(request: Request) -> None:
+    """A misspelt filter would otherwise answer for everything."""
+    known = set(_parameters(request.scope["route"].dependant))
+    if unknown := next((name for name in request.query_params if name not in known), None):
+        takes = ", ".join(sorted(known)) or "none"
+        raise HTTPException(400, f"{unknown[:64]} is not a parameter of this route, which takes {takes}")
+
+
+def _parameters(dependant: Dependant) -> Iterator[str]:
+    yield from (parameter.alias for parameter in dependant.query_params)
+    for inner in dependant.dependencies:
+        yield from _parameters(inner)
+
+
+FOR_VIEWERS = (needs(Role.VIEWER), Depends(_refuse_unknown_parameters))
 
 
 def as_operator(control: Control, action: str) -> Any:

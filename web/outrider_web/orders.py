@@ -20,7 +20,7 @@ from outrider_core.view import timestamp
 from outrider_store.orders import Hold
 from outrider_store.store import Store
 from outrider_web.bodies import Name, Scoped, read_body
-from outrider_web.common import Json, TraceId, as_operator, needs
+from outrider_web.common import FOR_VIEWERS, Json, TraceId, as_operator, needs
 
 
 class StopBody(BaseModel):
@@ -117,12 +117,12 @@ def routes(control: Control, store: Store) -> APIRouter:
         body = await read_body(request, HoldBody)
         return Json({"holds": [_hold(hold) for hold in await control.unblock(*body.order(), who, body.reason)]})
 
-    @router.get("/holds", dependencies=[needs(Role.VIEWER)])
+    @router.get("/holds", dependencies=FOR_VIEWERS)
     async def holds() -> Response:
         """Lists the `holds` in force."""
         return Json({"holds": [_hold(hold) for hold in control.holds.listed()]})
 
-    @router.get("/audit", dependencies=[needs(Role.VIEWER)])
+    @router.get("/audit", dependencies=FOR_VIEWERS)
     async def audit(
         limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
         target: Annotated[Name | None, Query()] = None,
@@ -134,7 +134,7 @@ def routes(control: Control, store: Store) -> APIRouter:
         entries = await asyncio.to_thread(store.orders.audit, limit, target, *times)
         return Json({"entries": [asdict(entry) | {"time": timestamp(int(entry.time * 1e9))} for entry in entries]})
 
-    @router.get("/sdks", dependencies=[needs(Role.VIEWER)])
+    @router.get("/sdks", dependencies=FOR_VIEWERS)
     async def sdks() -> Response:
         """Lists the connected processes as `sdks`, with the libraries whose calls each `cannot_cut`."""
         return Json({"sdks": sorted(control.connected(), key=str)})

@@ -22,7 +22,7 @@ from outrider_outcomes.log import OutcomeLog
 from outrider_store.database import StoreError
 from outrider_store.outcome_queries import Outcome, OutcomeFilter, OutcomeQueries, Place
 from outrider_web.bodies import Scoped, read_body
-from outrider_web.common import EXPORT_TYPES, Json, Text, TraceId, as_operator, needs
+from outrider_web.common import EXPORT_TYPES, FOR_VIEWERS, Json, Text, TraceId, as_operator, needs
 from outrider_web.listing import Wanted, csv_text
 
 # A form sends its empty fields too.
@@ -75,7 +75,7 @@ def routes(outcomes: OutcomeLog, control: Control, saved: Callable[[], Awaitable
         await outcomes.add_feedback(given, request.headers.get("x-scope-orgid", ""))
         return Json({"result": "stored"})
 
-    @router.get("/outcomes", dependencies=[needs(Role.VIEWER)])
+    @router.get("/outcomes", dependencies=FOR_VIEWERS)
     async def list_outcomes(
         wanted: Annotated[OutcomeFilter, Depends(_read_filter)],
         limit: int | None = None,
@@ -98,7 +98,7 @@ def routes(outcomes: OutcomeLog, control: Control, saved: Callable[[], Awaitable
         first = await run_in_threadpool(next, chunks)
         return StreamingResponse(chain([first], chunks), media_type=EXPORT_TYPES[format])
 
-    @router.get("/outcomes/{id}", dependencies=[needs(Role.VIEWER)])
+    @router.get("/outcomes/{id}", dependencies=FOR_VIEWERS)
     async def show_outcome(trace_id: TraceId) -> Response:
         """One finished trajectory's request, response, feedback and scores."""
         await outcomes.catch_up()

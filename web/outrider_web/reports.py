@@ -6,10 +6,9 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
 
-from outrider_access.guard import Role
 from outrider_core.words import DAY_ZERO
 from outrider_store.store import Store
-from outrider_web.common import Json, Text, needs
+from outrider_web.common import FOR_VIEWERS, Json, Text
 
 _COLUMNS = {
     "day": "day",
@@ -22,7 +21,7 @@ _COLUMNS = {
 
 
 def routes(store: Store, diagnose: Callable[[], Awaitable[list[Any]]]) -> APIRouter:
-    router = APIRouter(prefix="/api", dependencies=[needs(Role.VIEWER)])
+    router = APIRouter(prefix="/api", dependencies=FOR_VIEWERS)
 
     @router.get("/cost")
     def cost(

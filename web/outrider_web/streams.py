@@ -9,7 +9,6 @@ from fastapi import APIRouter, Header, Query, Response
 from sse_starlette import EventSourceResponse
 from starlette.concurrency import run_in_threadpool
 
-from outrider_access.guard import Role
 from outrider_core.assembly.summary import Summary
 from outrider_core.content import ContentReader
 from outrider_core.events import PublicEvents
@@ -17,7 +16,7 @@ from outrider_core.settings import CoreSettings
 from outrider_core.words import ACTIVE
 from outrider_store.queries import Segment
 from outrider_store.store import Store
-from outrider_web.common import Json, TraceId, needs
+from outrider_web.common import FOR_VIEWERS, Json, TraceId
 from outrider_web.following import Encode, Following
 from outrider_web.frames import Frames, KeptFrames
 from outrider_web.trajectories import load
@@ -30,7 +29,7 @@ Version = Annotated[int, Query(ge=0, lt=_NO_SEGMENTS)]
 
 
 def routes(store: Store, settings: CoreSettings) -> APIRouter:
-    router = APIRouter(prefix="/api/trajectories/{id}", dependencies=[needs(Role.VIEWER)])
+    router = APIRouter(prefix="/api/trajectories/{id}", dependencies=FOR_VIEWERS)
     following, kept = Following(store), KeptFrames()
 
     async def stream(trace_id: bytes, encode: Encode, after: int = 0) -> Response:

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from outrider_access.guard import Role
 from outrider_core.assembly.summary import Summary
 from outrider_core.settings import CoreSettings
 from outrider_core.view import View, describe_summary, encoded, timestamp
@@ -13,12 +12,12 @@ from outrider_core.words import ACTIVE
 from outrider_store.orders import Stop
 from outrider_store.queries import Segment
 from outrider_store.store import Store
-from outrider_web.common import Json, Text, TraceId, needs, unknown
+from outrider_web.common import FOR_VIEWERS, Json, Text, TraceId, unknown
 from outrider_web.listing import Format, Wanted, as_csv
 
 
 def routes(store: Store, settings: CoreSettings) -> APIRouter:
-    router = APIRouter(prefix="/api", dependencies=[needs(Role.VIEWER)])
+    router = APIRouter(prefix="/api", dependencies=FOR_VIEWERS)
 
     @router.get("/trajectories")
     def list_trajectories(wanted: Wanted, id: Text = None, format: Annotated[Format, Query()] = "json") -> Response:
