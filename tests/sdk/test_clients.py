@@ -18,6 +18,7 @@ from tests.sdk.model_server import new_tag, prompt
 from tests.sdk.stopping import stop_one_of_two
 from tests.sdk.waiting import PATIENCE_SECONDS
 
+pytestmark = pytest.mark.xdist_group("clients")
 every_client = pytest.mark.parametrize("client", [case(client) for client in clients.ALL])
 every_stack = pytest.mark.parametrize(
     "client", [case(client) for client in (clients.plain, clients.litellm_async, clients.boto3_converse)]

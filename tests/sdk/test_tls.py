@@ -13,6 +13,7 @@ from tests.sdk.model_server import ModelServer, new_tag, prompt
 from tests.sdk.stopping import stop_of, stop_one_of_two
 from tests.sdk.waiting import PATIENCE_SECONDS
 
+pytestmark = pytest.mark.xdist_group("clients beneath TLS")
 HTTP2 = [clients.httpx_http2, clients.openai_http2, clients.openai_http2_async]
 
 
