@@ -1,7 +1,6 @@
 """What is charged to whom and when, on a clock that the test moves. It starts at midnight UTC on 1 June."""
 
 import random
-import sys
 
 import pytest
 
@@ -11,6 +10,7 @@ from tests.control.spending import PRICES, dollar
 from tests.support import corpus
 from tests.support.rig import START
 from tests.support.spans import agent, chat, request, span
+from tests.support.work import lines_run
 
 HOUR, DAY = 3_600, 86_400
 
@@ -178,22 +178,12 @@ def test_the_work_for_a_span_does_not_grow_with_the_run(under, named):
         def call(model="gpt-4o"):
             return dollar(root, "a" if named else None, world.at(next(seconds_ago) / 1_000, 0.0001), model=model)
 
-        def trace(*_):
-            lines.append(1)
-            return trace
-
-        def traced_review(run):
-            before = sys.gettrace()
-            sys.settrace(trace)
-            review(run)
-            sys.settrace(before)
-
         lines = []
         world.send(*(call(("gpt-4o", "unpriced")[number % 2]) for number in range(calls)))
-        world.rig.assembler.on_change = traced_review
+        world.rig.assembler.on_change = lambda run: lines.append(lines_run(review, run))
         world.send(call())
         world.rig.assembler.on_change = review
-        return len(lines)
+        return sum(lines)
 
     short = lines_for_one_more_after(250)
     assert 0 < lines_for_one_more_after(2_500) < 1.2 * short

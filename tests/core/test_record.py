@@ -1,6 +1,5 @@
 import gc
 import json
-import sys
 import weakref
 
 import msgspec
@@ -16,6 +15,7 @@ from outrider_core.wire import Span, attribute
 from tests.core.test_events import segments, step
 from tests.support import corpus
 from tests.support.spans import agent, request
+from tests.support.work import lines_run
 
 SETTINGS, HERE, TRACE = CoreSettings(), Origin("shop", "", ""), bytes(16)
 GROUPS = ("cards", "steps", "content")
@@ -136,26 +136,11 @@ def test_a_frame_takes_as_much_work_late_in_a_run_as_early(with_starts):
             record.extend([one], [b""])
             record.changes()
 
-    def lines_run(number):
-        events = []
-
-        def note(*_):
-            events.append(None)
-            return note
-
-        before = sys.gettrace()
-        sys.settrace(note)
-        try:
-            turn(number)
-        finally:
-            sys.settrace(before)
-        return len(events)
-
     record, work = Record(TRACE, SETTINGS), []
     if with_starts:
         record.extend([made(1, 0, Kind.AGENT, 1, 0, agent="top")], [b""])
     for number in range(1, 401):
-        work.append(lines_run(number)) if number in (40, 400) else turn(number)
+        work.append(lines_run(turn, number)) if number in (40, 400) else turn(number)
     assert work[1] <= work[0]
 
 

@@ -33,6 +33,7 @@ def test_what_waits_for_tempo_is_not_listed_in_memory_and_all_arrives(rig, tmp_p
                 await append(receiver, spans[at : at + 3_000], "a")
                 await append(receiver, spans[at + 3_000 : at + 4_000], "b")
             await receiver.pipeline.saved()
+            gc.collect()  # or earlier tests' entries would count
             listed = sum(type(one) is Entry for one in gc.get_objects())
             sink.refuse = lambda _: None
             await until(lambda: not backlog(receiver))
