@@ -9,6 +9,7 @@ A script in the prompt, such as `[[tag=run-1 tools=lookup mode=hang]]`, says how
     status   fail with this HTTP status
     fails    fail only this many first requests of the tag, with 500
     framing  `gzip` the body, or end it by `close` instead of by length or chunks
+    upload   over HTTP/2, `stall` takes the first window of a long body for the request, and grants no second
 
 Times are by `time.monotonic`, which all processes of one machine share.
 """
@@ -161,6 +162,7 @@ class ModelServer:
     def _http2(self, writer: asyncio.StreamWriter, answering: dict[int, Any]) -> Callable[[bytes], None]:
         state = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
         state.initiate_connection()
+        state.increment_flow_control_window(2**24)  # So that one upload does not hold up another.
         arriving: dict[int, tuple[Any, bytearray]] = {}
 
         async def respond(stream_id: int, pieces: AsyncIterator[_Head | bytes]) -> None:
@@ -173,16 +175,27 @@ class ModelServer:
             writer.write(state.data_to_send())
             del answering[stream_id]
 
+        def begin_answer(stream_id: int, headers: Any, body: bytearray) -> None:
+            request, pieces = self._receive("2", writer, headers, body)
+            answering[stream_id] = request, asyncio.create_task(respond(stream_id, pieces))
+
+        def take(event: h2.events.DataReceived) -> None:
+            headers, body = arriving[event.stream_id]
+            body.extend(event.data)
+            script = _SCRIPT.search(body, 0, 1000)
+            if not (script and b"upload=stall" in script[1]):
+                state.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            elif len(body) == state.local_settings.initial_window_size:
+                begin_answer(event.stream_id, headers, bytearray(script[0]))
+
         def feed(data: bytes) -> None:
             for event in state.receive_data(data):
                 if isinstance(event, h2.events.RequestReceived):
                     arriving[event.stream_id] = event.headers, bytearray()
                 elif isinstance(event, h2.events.DataReceived):
-                    arriving[event.stream_id][1].extend(event.data)
-                    state.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+                    take(event)
                 elif isinstance(event, h2.events.StreamEnded):
-                    request, pieces = self._receive("2", writer, *arriving.pop(event.stream_id))
-                    answering[event.stream_id] = request, asyncio.create_task(respond(event.stream_id, pieces))
+                    begin_answer(event.stream_id, *arriving.pop(event.stream_id))
                 elif isinstance(event, h2.events.StreamReset) and event.stream_id in answering:
                     self._abort(*answering.pop(event.stream_id))
             writer.write(state.data_to_send())

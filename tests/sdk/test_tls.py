@@ -10,7 +10,7 @@ from tests.sdk import clients
 from tests.sdk.clients import as_agent, case
 from tests.sdk.model_answers import TEXT
 from tests.sdk.model_server import ModelServer, new_tag, prompt
-from tests.sdk.stopping import stop_of, stop_one_of_two
+from tests.sdk.stopping import cut, stop_of, stop_one_of_two
 from tests.sdk.waiting import PATIENCE_SECONDS
 
 pytestmark = pytest.mark.xdist_group("clients beneath TLS")
@@ -63,6 +63,21 @@ def test_resets_sent_while_a_neighbour_reads_do_not_end_its_call(app, sidecar, m
     model.release(neighbours_call.tag)
     assert neighbour.result(PATIENCE_SECONDS) == TEXT
     assert model.requests(neighbours_call.tag) == [neighbours_call]
+
+
+@pytest.mark.parametrize("client", [case(client) for client in HTTP2])
+def test_a_stop_ends_an_upload_that_waits_for_flow_control(app, sidecar, model, client):
+    neighbour_tag, victim_tag = new_tag(), new_tag()
+    neighbour = app.start(as_agent, client, model.url, prompt(neighbour_tag, mode="hang"))
+    neighbours_call = model.held(neighbour_tag)
+    victim = app.start(as_agent, client, model.url, prompt(victim_tag, mode="hang", upload="stall") + "word " * 50_000)
+
+    assert cut(sidecar, model, victim_tag).connection == neighbours_call.connection
+
+    stop_of(victim)
+    model.release(neighbour_tag)
+    assert neighbour.result(PATIENCE_SECONDS) == TEXT
+    assert model.requests(neighbour_tag) == [neighbours_call]
 
 
 def test_a_shared_connection_carries_a_long_prompt_and_keeps_the_clients_timeout(app, model):

@@ -135,6 +135,13 @@ def _send_request_body(
     return original(*args, **kwargs)
 
 
+def _receive_events(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> Any:
+    # An upload that waits for flow control overlooks its stream's reset, and no window opens after one.
+    if call := call_of(args, kwargs):
+        call.raise_if_stopped()
+    return original(*args, **kwargs)
+
+
 def _write_outgoing_data(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> None:
     original(*args, **kwargs)
     # A reader gets here between two reads. Thread locks are unfair: without a pause it would keep the stopped one out.
@@ -167,8 +174,10 @@ async def _response_closed_async(original: Original, connection: Any, args: Args
 
 WRAPPERS: dict[str, Wrapper] = {
     "HTTP2Connection._send_request_body": partial(_send_request_body, _ThreadCutter),
+    "HTTP2Connection._receive_events": _receive_events,
     "HTTP2Connection._response_closed": _response_closed,
     "HTTP2Connection._write_outgoing_data": _write_outgoing_data,
     "AsyncHTTP2Connection._send_request_body": partial(_send_request_body, _TaskCutter),
+    "AsyncHTTP2Connection._receive_events": _receive_events,
     "AsyncHTTP2Connection._response_closed": _response_closed_async,
 }
