@@ -23,9 +23,11 @@ def install() -> None:
         }
         connections = {
             "HTTP11Connection._send_request_headers": _send_request_headers,
+            "HTTP11Connection._receive_response_headers": _receive_response_headers,
             "HTTP11Connection._response_closed": _response_closed,
             "HTTP11Connection.close": _close,
             "AsyncHTTP11Connection._send_request_headers": _send_request_headers,
+            "AsyncHTTP11Connection._receive_response_headers": _receive_response_headers_async,
             "AsyncHTTP11Connection._response_closed": _response_closed,
             "AsyncHTTP11Connection.aclose": _close,
         }
@@ -92,6 +94,24 @@ def _send_request_headers(original: Original, connection: Any, args: Args, kwarg
     if call:
         call.attach(lambda: SocketCutter(connection._network_stream.get_extra_info("socket")))
     return original(*args, **kwargs)
+
+
+def _receive_response_headers(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> Any:
+    head = original(*args, **kwargs)
+    _let_go_of_tunnel(args, kwargs)
+    return head
+
+
+async def _receive_response_headers_async(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> Any:
+    head = await original(*args, **kwargs)
+    _let_go_of_tunnel(args, kwargs)
+    return head
+
+
+def _let_go_of_tunnel(args: Args, kwargs: Kwargs) -> None:
+    """Neighbours may come to share a proxy's tunnel, and one that is cut in its handshake stays in httpcore's pool."""
+    if (call := call_of(args, kwargs)) and argument(args, kwargs, 0, "request").method == b"CONNECT" and call.detach():
+        call.raise_if_stopped()
 
 
 def _response_closed(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> Any:
