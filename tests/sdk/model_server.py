@@ -68,6 +68,7 @@ class Request:
 
 class ModelServer:
     def __init__(self, tls: ssl.SSLContext | None = None) -> None:
+        self.pings = 0
         self._log: dict[str, list[Request]] = defaultdict(list)
         self._released: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._loop = asyncio.new_event_loop()
@@ -196,6 +197,8 @@ class ModelServer:
                     take(event)
                 elif isinstance(event, h2.events.StreamEnded):
                     begin_answer(event.stream_id, *arriving.pop(event.stream_id))
+                elif isinstance(event, h2.events.PingReceived):
+                    self.pings += 1
                 elif isinstance(event, h2.events.StreamReset) and event.stream_id in answering:
                     self._abort(*answering.pop(event.stream_id))
             writer.write(state.data_to_send())

@@ -8,11 +8,13 @@ import httpx2
 import pytest
 
 import outrider
+from outrider._internal.hooks.http2 import _SPARE_PINGS
 from tests.sdk import clients
 from tests.sdk.clients import as_agent, case, needs
+from tests.sdk.model_answers import TEXT
 from tests.sdk.model_server import new_tag, prompt
 from tests.sdk.proxy import Proxy
-from tests.sdk.stopping import stop_of, stop_one_of_two
+from tests.sdk.stopping import cut, stop_of, stop_one_of_two
 from tests.sdk.test_tls import HTTP2, authority, model  # noqa: F401
 from tests.sdk.waiting import PATIENCE_SECONDS, until
 
@@ -87,3 +89,24 @@ def test_a_stop_spares_the_tunnel_that_its_call_opened(app, model, proxy, librar
 
     assert app.run(program, model.url, prompt(new_tag())) == 200
     assert proxy.tunnels == before + 1
+
+
+@pytest.mark.parametrize("client", [case(client) for client in HTTP2])
+def test_a_stopped_call_wakes_although_its_first_pings_are_answered_late(app, sidecar, model, proxy, client):
+    def held():
+        tag = new_tag()
+        return app.start(as_agent, client, model.url, prompt(tag, mode="hang")), model.held(tag)
+
+    *neighbours, (victim, victims_call) = calls = [held() for _ in range(4)]
+    first_pings = model.pings + len(calls) + _SPARE_PINGS
+    with proxy.congested():
+        cut(sidecar, model, victims_call.tag)
+        until(lambda: model.pings > first_pings or victim.done(), "a further ping")
+
+    stop_of(victim)
+    # All at once: in httpcore, a call that waits for its answer can keep another from the one that has come.
+    for _, call in neighbours:
+        model.release(call.tag)
+    for neighbour, call in neighbours:
+        assert neighbour.result(PATIENCE_SECONDS) == TEXT
+        assert model.requests(call.tag) == [call]

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from outrider._internal.signals import Signal, running_loop
 CALL_EXTENSION = "outrider.call"
 _PING_SECONDS = 0.01
 _SPARE_PINGS = 30
+_LATE_PING_SECONDS = 0.25
 _HAND_OVER_SECONDS = 0.002
 _PING = b"outrider"
 _tasks: set[asyncio.Task[None]] = set()
@@ -36,6 +37,7 @@ def call_of(args: Args, kwargs: Kwargs) -> ModelCall | None:
 class _StreamCutter:
     def __init__(self, connection: Any, request: Any, stream_id: int, call: ModelCall) -> None:
         self.call = call
+        self.is_awaited = False
         self._connection = connection
         self._request = request
         self._stream_id = stream_id
@@ -48,12 +50,15 @@ class _StreamCutter:
     def release(self) -> None:
         pass
 
-    def _pings(self) -> Iterator[None]:
+    def _pings(self) -> Iterator[float]:
         """The caller is blocked in a read, or queues behind neighbours that are. Each answered ping moves one on."""
         for _ in range(len(self._events) + _SPARE_PINGS):
-            yield
+            yield _PING_SECONDS
             if self._stream_id not in self._events:
                 return
+        # A slow network answers late, or all of them in one read.
+        while self.is_awaited:
+            yield _LATE_PING_SECONDS
 
     def _queue_frames(self) -> None:
         # Either side may have closed the stream or the connection by now.
@@ -85,9 +90,9 @@ class _ThreadCutter(_StreamCutter):
     def _reset_and_wake(self) -> None:
         waking = vars(self._connection).setdefault("_outrider_waking", set())
         waking.add(self)
-        for _ in self._pings():
+        for pause in self._pings():
             self.reset()
-            time.sleep(_PING_SECONDS)
+            time.sleep(pause)
         waking.discard(self)
 
 
@@ -114,9 +119,9 @@ class _TaskCutter(_StreamCutter):
         task.add_done_callback(_tasks.discard)
 
     async def _reset_and_wake(self) -> None:
-        for _ in self._pings():
+        for pause in self._pings():
             await self.reset()
-            await asyncio.sleep(_PING_SECONDS)
+            await asyncio.sleep(pause)
 
 
 def _reset_event(stream_id: int) -> StreamReset:
@@ -133,6 +138,30 @@ def _send_request_body(
         request, stream_id = argument(args, kwargs, 0, "request"), argument(args, kwargs, 1, "stream_id")
         call.attach(lambda: cutter(connection, request, stream_id, call))
     return original(*args, **kwargs)
+
+
+@contextmanager
+def _awaiting(connection: Any, args: Args, kwargs: Kwargs) -> Iterator[None]:
+    cutter = vars(connection).get("_outrider_cutters", {}).get(argument(args, kwargs, 1, "stream_id"))
+    if cutter is None:
+        yield
+        return
+    cutter.is_awaited = True
+    try:
+        cutter.call.raise_if_stopped()
+        yield
+    finally:
+        cutter.is_awaited = False
+
+
+def _wait(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> Any:
+    with _awaiting(connection, args, kwargs):
+        return original(*args, **kwargs)
+
+
+async def _wait_async(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> Any:
+    with _awaiting(connection, args, kwargs):
+        return await original(*args, **kwargs)
 
 
 def _receive_events(original: Original, connection: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -174,10 +203,14 @@ async def _response_closed_async(original: Original, connection: Any, args: Args
 
 WRAPPERS: dict[str, Wrapper] = {
     "HTTP2Connection._send_request_body": partial(_send_request_body, _ThreadCutter),
+    "HTTP2Connection._wait_for_outgoing_flow": _wait,
+    "HTTP2Connection._receive_stream_event": _wait,
     "HTTP2Connection._receive_events": _receive_events,
     "HTTP2Connection._response_closed": _response_closed,
     "HTTP2Connection._write_outgoing_data": _write_outgoing_data,
     "AsyncHTTP2Connection._send_request_body": partial(_send_request_body, _TaskCutter),
+    "AsyncHTTP2Connection._wait_for_outgoing_flow": _wait_async,
+    "AsyncHTTP2Connection._receive_stream_event": _wait_async,
     "AsyncHTTP2Connection._receive_events": _receive_events,
     "AsyncHTTP2Connection._response_closed": _response_closed_async,
 }
