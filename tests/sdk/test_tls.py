@@ -28,12 +28,16 @@ def app_variables(authority):
         yield dict.fromkeys(["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE"], path)
 
 
-@pytest.fixture(scope="module")
-def model(authority):
+def server_context(authority, *protocols):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
-    context.set_alpn_protocols(["h2", "http/1.1"])
-    with ModelServer(tls=context) as server:
+    context.set_alpn_protocols(protocols)
+    return context
+
+
+@pytest.fixture(scope="module")
+def model(authority):
+    with ModelServer(tls=server_context(authority, "h2", "http/1.1")) as server:
         yield server
 
 

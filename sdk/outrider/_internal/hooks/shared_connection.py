@@ -3,6 +3,7 @@
 import inspect
 import selectors
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -22,9 +23,11 @@ def guard(connection: Any) -> None:
         connection._h2_state = _SharedState(connection._h2_state)
         stream = connection._network_stream
         socket = stream.get_extra_info("socket")
-        if isinstance(socket, ssl.SSLSocket) and type(stream).__name__ == "SyncStream":
+        kind = type(stream).__name__
+        if isinstance(socket, ssl.SSLSocket) and kind in ("SyncStream", "TLSinTLSStream"):
+            shared = _SharedTls(socket) if kind == "SyncStream" else _SharedInnerTls(socket, stream)
             # A twin of the stream keeps the library's own errors.
-            twin = type(stream)(_SharedTls(socket))
+            twin = sys.modules[type(stream).__module__].SyncStream(shared)
             stream.read, stream.write = twin.read, twin.write
 
 
@@ -77,3 +80,31 @@ class _SharedTls:
                 selector.register(self._socket, event)
                 if not selector.select(None if timeout is None else began + timeout - time.monotonic()):
                     raise TimeoutError("timed out")
+
+
+class _SharedInnerTls(_SharedTls):
+    """The provider's TLS inside that of an `https://` proxy. httpcore lets in one reader and one writer at a time."""
+
+    def __init__(self, socket: ssl.SSLSocket, stream: Any) -> None:
+        super().__init__(socket)
+        self._inner: ssl.SSLObject = stream.ssl_obj
+        self._incoming: ssl.MemoryBIO = stream._incoming
+        self._outgoing: ssl.MemoryBIO = stream._outgoing
+
+    def recv(self, size: int) -> bytes:
+        while True:
+            with self._lock, suppress(ssl.SSLWantReadError):
+                return self._inner.read(size)
+            records = super().recv(size)
+            with self._lock:
+                if records:
+                    self._incoming.write(records)
+                else:
+                    self._incoming.write_eof()
+
+    def send(self, data: bytes) -> int:
+        with self._lock:
+            taken, records = self._inner.write(data), self._outgoing.read()
+        while records:
+            records = records[super().send(records) :]
+        return taken
