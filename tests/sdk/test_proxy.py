@@ -18,6 +18,7 @@ from tests.sdk.stopping import cut, stop_of, stop_one_of_two
 from tests.sdk.test_tls import HTTP2, authority, model  # noqa: F401
 from tests.sdk.waiting import PATIENCE_SECONDS, until
 
+pytestmark = pytest.mark.xdist_group("clients through a proxy")
 STACKS = [clients.plain, clients.openai_async, clients.gemini_async, clients.boto3_converse, *HTTP2]
 every_httpx = pytest.mark.parametrize("library", [pytest.param("httpx", marks=needs("httpx")), "httpx2"])
 

@@ -11,6 +11,8 @@ from tests.sdk.test_tls import (  # noqa: F401
     test_resets_sent_while_a_neighbour_reads_do_not_end_its_call,
 )
 
+pytestmark = pytest.mark.xdist_group("TLS in TLS")
+
 
 @pytest.fixture(scope="module")
 def app_variables(authority):  # noqa: F811
