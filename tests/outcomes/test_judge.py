@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -12,6 +13,7 @@ from pytest import approx
 
 from outrider_cli.config import load_settings
 from outrider_cli.errors import Problem
+from outrider_core.words import DAY
 from outrider_outcomes import judge
 from tests.outcomes.rig import exchange, scores, talk
 from tests.outcomes.test_keeping import erase, everything
@@ -67,7 +69,7 @@ def endpoint():
 
 
 @pytest.fixture
-def judged(new_rig, endpoint):
+def judged(new_rig, endpoint, skip_ahead):
     def make(url=None, writer="one", **judge):
         settings = {"endpoint": endpoint.url, "model": "gpt-4o-mini"} | judge
         return new_rig(url=url, writer=writer, outcomes={"judge": settings})
@@ -77,15 +79,10 @@ def judged(new_rig, endpoint):
 
 @pytest.fixture
 def skip_ahead(monkeypatch):
-    """Moves the judge's clock."""
-    ahead, real = [0], time.time
-
-    class Clock:
-        time_ns = time.time_ns
-        time = staticmethod(lambda: real() + ahead[0])
-
-    monkeypatch.setattr(judge, "time", Clock)
-    return lambda seconds: ahead.__setitem__(0, ahead[0] + seconds)
+    """Moves the judge's clock, which otherwise stands: no stall may end a pause, nor midnight a day's spend."""
+    now = [(time.time() // DAY + 1.5) * DAY]  # tomorrow, since records fall due by the real clock
+    monkeypatch.setattr(judge, "time", SimpleNamespace(time=lambda: now[0], time_ns=time.time_ns))
+    return lambda seconds: now.__setitem__(0, now[0] + seconds)
 
 
 def work(*rigs, at_once=1):
@@ -106,7 +103,7 @@ def work(*rigs, at_once=1):
 
 
 def spent(rig):
-    return rig.log.judge._docket.state(time.time())[1]
+    return rig.log.judge._docket.state(judge.time.time())[1]
 
 
 def test_the_text_is_data_and_the_score_names_its_judge(judged, endpoint, url):
