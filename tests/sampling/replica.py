@@ -71,15 +71,15 @@ class Replica:
 
     def close(self):
         """Without a last save."""
-        self.run(self._let_the_journal_rest())
+        self.run(self.let_the_journal_rest())
         self._runner.close()
         self.journal.files.close()
         self.store.database.close()
         if self.sampler:
             self.sampler.sorter.spool.close()
 
-    async def _let_the_journal_rest(self):
-        """A thread that is deleting old files would outlive its task, and meet the next start."""
+    async def let_the_journal_rest(self):
+        """Nothing else waits for the thread that deletes old files. It would even meet the next start."""
         while self.journal._work.is_set() or not self.journal._work._waiters:
             await asyncio.sleep(0.001)
 

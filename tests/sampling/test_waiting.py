@@ -138,7 +138,7 @@ def test_the_spool_is_reclaimed_while_a_run_waits_for_a_person(replica):
         replica.send(*(request(*spans) for spans in passing))
         secret = attributes_of(passing[-1][0])["blob"][5_000:5_020]
         assert len(on_disk(replica)) > 2_000_000
-        replica.wait(DAY // 5)
+        replica.wait(DAY // 5).run(replica.let_the_journal_rest())
         assert len(left := on_disk(replica)) < 300_000 and secret not in left and replica.journal.size < 100_000
     assert replica.fate(root) == "waiting" and replica.spans() == []
     assert replica.send(request(tool(root, "approve", at=(3_500, 3_501)), root)).wait().has(*asked, root)
