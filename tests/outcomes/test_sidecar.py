@@ -10,6 +10,7 @@ import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
 from tests.outcomes.rig import EVALUATION, evaluation, exchange, log_event, logs, scores
+from tests.sdk.waiting import BE_PATIENT
 from tests.support.programs import eventually
 from tests.support.sidecar import Sidecar, clean_environment
 from tests.support.spans import request, run
@@ -120,7 +121,7 @@ outrider.feedback(session_id="s-sdk", signal="escalated")
 def test_the_sdks_feedback_and_log_events_arrive_and_outlive_a_crash(new_sidecar):
     sidecar = new_sidecar().start()
     env = clean_environment(OTEL_EXPORTER_OTLP_ENDPOINT=f"http://{sidecar.grpc}", OUTRIDER_CONTROL=sidecar.control)
-    subprocess.run([sys.executable, "-c", AGENT], env=env, check=True)
+    subprocess.run([sys.executable, "-c", BE_PATIENT + AGENT], env=env, check=True)
     call, root = run()
     sent = logs(
         log_event("gen_ai.user.message", call, {"content": "Is it raining?"}),
