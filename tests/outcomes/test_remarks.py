@@ -7,8 +7,6 @@ import pytest
 from tests.outcomes.rig import EVALUATION, evaluated, evaluation, exchange, log_event, logs, scores
 from tests.support.spans import EPOCH_NS, agent, chat, request, run, span, tool
 
-NOW = time.time() - EPOCH_NS / 1e9
-
 
 def given(outcome):
     return [(one["kind"], one["signal"], one["score"]) for one in outcome["feedback"]]
@@ -32,7 +30,8 @@ def test_feedback_finds_its_run(new_rig, url, by, early):
 
 
 def test_a_sessions_feedback_goes_to_the_run_that_the_user_had_just_seen(stored):
-    turns = [run(attrs={"session.id": "s"}, at=(NOW + at, NOW + at + 1)) for at in (-60, -5, 3_000)]
+    now = time.time() - EPOCH_NS / 1e9
+    turns = [run(attrs={"session.id": "s"}, at=(now + at, now + at + 1)) for at in (-60, -5, 3_000)]
     for spans in turns:
         spans[0].start_time_unix_nano, spans[0].end_time_unix_nano = (spans[1].start_time_unix_nano,) * 2
     stored.send(request(*turns[0])).settle().feedback(session_id="s", signal="escalated").settle(1)
