@@ -171,6 +171,7 @@ _fields = {"name": st.binary(max_size=3), "kind": st.integers(0, 2), "attributes
 
 
 @given(st.lists(st.fixed_dictionaries({}, optional=_fields), min_size=1, max_size=4))
+@example([{"attributes": [{"key": b"a"}, {"value": {"int_value": 0}}]}])
 def test_columns_say_what_parsing_each_span_says(fields):
     spans = [Span(**one) for one in fields]
     columns = Columns([one.SerializeToString() for one in spans])

@@ -8,7 +8,7 @@ import os
 from itertools import accumulate, repeat
 from typing import Any
 
-from outrider_core.wire import Span, SpanColumns
+from outrider_core.wire import ShallowSpan, Span, SpanColumns
 
 # Random, so that no span can hold them.
 _MARKER, KEY_SEPARATOR = os.urandom(8), os.urandom(5)
@@ -20,13 +20,16 @@ _BETWEEN_SPANS = SpanColumns(
 class Columns:
     def __init__(self, spans: list[bytes]) -> None:
         self._spans = spans
-        self._merged = merged = SpanColumns.FromString(_BETWEEN_SPANS.join([b"", *spans, b""]))
+        joined = _BETWEEN_SPANS.join([b"", *spans, b""])
+        # Counted apart: in the columns, a key without a value and a value without a key look like one pair.
+        pairs = len(ShallowSpan.FromString(joined).attributes)
+        self._merged = merged = SpanColumns.FromString(joined)
         # For each span, all its keys as one string: KEY_SEPARATOR before, between and after them.
         self.keys = _by_span(merged.attributes.keys[:])
         # The encoded values of all the spans, with an empty one after each span's.
         self.values: list[Any] = merged.attributes.values[1:]
         ends = list(accumulate(map(bytes.count, self.keys, repeat(KEY_SEPARATOR)), initial=-1))
-        if ends[-1] != len(self.values) - 1 or any(map(self.values.__getitem__, ends[1:])):
+        if not ends[-1] + 1 == len(self.values) == pairs - 1 or any(map(self.values.__getitem__, ends[1:])):
             keys, self.values = _pair_up(spans)
             self.keys = _by_span(keys)
         self.events = b"".join(merged.events[:])  # of all the spans, encoded
