@@ -1,6 +1,7 @@
 """Each parser of our own gives the right answer or its own refusal, whatever it is given."""
 
 import json
+import random
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -99,8 +100,16 @@ def assert_readable(signal, encoded):
         finish(events.read_spans(checked.request, "", 1, Found()))
 
 
-_root = agent(attrs={"session.id": "s", "tags": ["a", {"b": 1.5}]})
-SOUND = request(evaluated(chat(_root, attrs=talk()), evaluation()), tool(_root, error="no"), _root)
+def sound_request():
+    """The same bytes on every run: damage can make the parser read ids and times as fields."""
+    root, chance = agent(attrs={"session.id": "s", "tags": ["a", {"b": 1.5}]}), random.Random(0)
+    root.trace_id, root.span_id = chance.randbytes(16), chance.randbytes(8)
+    call, failed = chat(root, attrs=talk(), at=(1, 2)), tool(root, error="no", at=(3, 4))
+    call.span_id, failed.span_id = chance.randbytes(8), chance.randbytes(8)
+    return request(evaluated(call, evaluation()), failed, root)
+
+
+SOUND = sound_request()
 
 
 @given(damage)
