@@ -138,8 +138,12 @@ def test_two_sidecars_make_one_record_of_a_split_trace(new_sidecar, postgres_url
     second.send(request(root))
     for sidecar in (first, second):
         sidecar.post(logs(log_event("gen_ai.evaluation.result", call, attrs=evaluation())), signal="logs")
-    [outcome] = eventually(lambda: first.get("/api/outcomes", max_score=0.2).json()["outcomes"])
-    assert (outcome["status"], outcome["response"], len(outcome["scores"])) == ("completed", "On its way.", 5)
+
+    def records():
+        listed = first.get("/api/outcomes", max_score=0.2).json()["outcomes"]
+        return [(one["status"], one["response"], len(one["scores"])) for one in listed]
+
+    eventually(lambda: records() == [("completed", "On its way.", 5)])  # a call that comes late revises the record
     eventually(lambda: sum(one.metrics.total("agent_outcome_score_count") for one in (first, second)) == 5)
 
 
