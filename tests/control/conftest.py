@@ -6,6 +6,7 @@ import pytest
 import outrider
 from tests.sdk.application import Application, environment_for
 from tests.sdk.model_server import ModelServer
+from tests.sdk.waiting import be_patient
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +28,7 @@ def launch(tmp_path, cleanup):
     def start(sidecar, service="shop", init=outrider.init, **variables):
         log = tmp_path / f"stderr-{next(numbers)}"
         application = cleanup.enter_context(closing(Application(environment_of(sidecar, service, **variables), log)))
+        application.run(be_patient)
         application.run(init)
         return application
 
