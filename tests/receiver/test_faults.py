@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -157,7 +158,7 @@ def test_queries_that_hang_hold_up_neither_forwarding_nor_scrapes(rig, tmp_path,
         query = asyncio.get_running_loop().run_in_executor(None, answered.wait, 40)
         async with receiving(rig.store, tmp_path, forward=sink.url) as receiver:
             await send(receiver, *spans)
-            body, _ = await receiver.exposition.scrape(("", ""), "", "")
+            body, _ = await receiver.exposition.scrape(("", ""), "", "", AsyncMock(return_value=False))
         answered.set()
         return body, await query
 

@@ -1,9 +1,12 @@
 import subprocess
 
+import httpx2
+import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from pytest import approx
 
 from outrider_core.catalogue import CATALOGUE
+from tests.control.operating import frozen
 from tests.support.programs import eventually, need
 from tests.support.samples import Samples
 from tests.support.spans import CHAT_USD, agent, chat, request, run, tool
@@ -13,6 +16,8 @@ def test_a_new_series_is_shown_at_zero_once_to_each_scraper(sidecar):
     sidecar.scrape("one"), sidecar.scrape("two")
     sidecar.send(request(*run()))
     eventually(lambda: sidecar.metrics.cost == CHAT_USD)
+    with frozen(sidecar), pytest.raises(httpx2.TimeoutException):  # a scrape that was given up does not count
+        sidecar.client.get(f"{sidecar.url}/metrics", headers={"user-agent": "two"}, timeout=0.1)
     for scraper in ("one", "two"):
         first, second = sidecar.scrape(scraper), sidecar.scrape(scraper)
         assert [one.value for one in first.matching("agent_cost_usd_total")] == [0]

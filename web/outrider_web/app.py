@@ -13,8 +13,9 @@ from outrider_store.database import StoreError
 from outrider_web.common import Json
 from outrider_web.stream_guard import StreamGuard
 
-# Takes the scraper's address and user agent, and its Accept and Accept-Encoding. Gives the body and its headers.
-Scrape = Callable[[tuple[str, str], str, str], Awaitable[tuple[bytes, dict[str, str]]]]
+# Takes the scraper's address and user agent, its Accept and Accept-Encoding, and a way to ask whether it has left.
+# Gives the body and its headers.
+Scrape = Callable[[tuple[str, str], str, str, Callable[[], Awaitable[bool]]], Awaitable[tuple[bytes, dict[str, str]]]]
 
 
 def create_app(
@@ -39,7 +40,9 @@ def create_app(
         """The metrics, as Prometheus text or OpenMetrics."""
         header = request.headers.get
         scraper = (request.client.host if request.client else "", header("user-agent", "")[:200])
-        body, headers = await scrape(scraper, header("accept", ""), header("accept-encoding", ""))
+        body, headers = await scrape(
+            scraper, header("accept", ""), header("accept-encoding", ""), request.is_disconnected
+        )
         return Response(body, headers=headers)
 
     for router in routers:

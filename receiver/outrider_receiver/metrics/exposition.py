@@ -6,7 +6,7 @@ Each scraper is therefore shown a series that is new to it at 0, once.
 
 import gzip
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from itertools import accumulate
 
 from prometheus_client import Metric as Family
@@ -22,6 +22,8 @@ from outrider_receiver.threads import in_thread
 
 _MOST_SCRAPERS = 1_000
 Scraper = tuple[str, str]  # address and user agent
+HasLeft = Callable[[], Awaitable[bool]]
+Reply = tuple[bytes, dict[str, str]]  # the body and its headers
 
 
 class Exposition:
@@ -31,16 +33,12 @@ class Exposition:
         self._last_seen: dict[Scraper, int] = {}
         self.scraped_by_prometheus_at: float | None = None
 
-    async def scrape(self, scraper: Scraper, accept: str, accept_encoding: str) -> tuple[bytes, dict[str, str]]:
-        """The body and its headers."""
-        counters = self._counters
+    async def scrape(self, scraper: Scraper, accept: str, accept_encoding: str, has_left: HasLeft) -> Reply:
+        counters, publication = self._counters, self._counters.publication
         if "version=" in accept:  # people and their tools do not ask for a format
             self.scraped_by_prometheus_at = time.time()
         # One never seen gets the true values: a lifetime's total must not look like fresh spend.
-        seen = self._last_seen.pop(scraper, counters.publication)
-        self._last_seen[scraper] = counters.publication
-        if len(self._last_seen) > _MOST_SCRAPERS:
-            del self._last_seen[next(iter(self._last_seen))]
+        seen = self._last_seen.get(scraper, publication)
         series = {metric: dict(by_labels) for metric, by_labels in counters.published.items()}
         readings = [(*key, value) for key, value in self._health.counters.items()]
         for metric, labels, value in [*readings, *(reading for read in self._health.gauges for reading in read())]:
@@ -49,13 +47,15 @@ class Exposition:
 
         # The library would write OpenMetrics 1 and call it 2.
         encode, content_type = choose_encoder(",".join(one for one in accept.split(",") if "version=2." not in one))
-        body = await in_thread(encode, Snapshot(series, seen))
-        if not gzip_accepted(accept_encoding):
-            return body, {"Content-Type": content_type}
-        return await in_thread(gzip.compress, body, 1), {
-            "Content-Type": content_type,
-            "Content-Encoding": "gzip",
-        }
+        body, headers = await in_thread(encode, Snapshot(series, seen)), {"Content-Type": content_type}
+        if gzip_accepted(accept_encoding):
+            body, headers["Content-Encoding"] = await in_thread(gzip.compress, body, 1), "gzip"
+        # One that has timed out is still owed its zeros.
+        if not await has_left():
+            self._last_seen[scraper] = max(self._last_seen.pop(scraper, publication), publication)
+            if len(self._last_seen) > _MOST_SCRAPERS:
+                del self._last_seen[next(iter(self._last_seen))]
+        return body, headers
 
 
 class Snapshot(Collector):
