@@ -55,8 +55,8 @@ def test_unlisted_requests_do_not_pin_the_journals_old_end(rig, tmp_path, new_si
         async with receiving(rig.store, tmp_path, forward=sink.url, journal=journal) as receiver:
             await append(receiver, stuck, "stuck")
             end, size = receiver.journal.end, backlog(receiver)
-            for _ in range(10):
-                await append(receiver, [span("x" * 300_000)])
+            # In one write: on the way from half full to nearly full, what is stuck would be moved, not dropped.
+            await append(receiver, [span("x" * 300_000) for _ in range(10)])
             await until(lambda: receiver.journal.start >= end)
             sink.refuse = lambda _: None
             await until(lambda: not backlog(receiver))
