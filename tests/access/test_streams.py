@@ -36,7 +36,8 @@ def test_withdrawing_a_token_ends_its_streams_alone(new_sidecar, tmp_path, clean
         for headers in (old, cookie, sidecar.bearer("viewer"))
     )
 
-    file.write_text("new\n")
+    (draft := tmp_path / "draft").write_text("new\n")
+    draft.replace(file)  # a file found empty halfway would be logged as an error
 
     for stream in withdrawn:
         stream.read()

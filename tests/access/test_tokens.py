@@ -20,6 +20,7 @@ def test_secrets_are_made_once_kept_private_and_never_logged(sidecar):
     made = [sidecar.secret(name) for name in NAMES]
     eventually(lambda: sidecar.send(request(*run())).listed())
     assert [sidecar.kill().start().secret(NAMES[0]), len(set(made))] == [made[0], 5]
+    sidecar.kill()  # or journal files go between being listed and being looked at
     assert not [path for path in sidecar.data_dir.rglob("*") if stat.S_IMODE(path.stat().st_mode) & 0o077]
     assert not [secret for secret in made if secret in sidecar.log.read_text()]
 
