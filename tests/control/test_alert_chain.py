@@ -66,8 +66,9 @@ def test_panels_and_rules_see_what_a_ledger_budget_did(new_sidecar, launch, mode
     eventually(lambda: shown("cost", "Budgets crossed").keys() == set(limits))
     eventually(lambda: shown("sidecar", "Stops").get("budget success"))
     eventually(lambda: shown("agent", "Looping now") == {"looping": 1})
-    assert shown("agent", "Holds") == {"budget": 2}
-    assert shown("sidecar", "Stops outlived") == {"": 0}
+    # After a scrape that timed out, a gauge has no value until the next.
+    eventually(lambda: shown("agent", "Holds") == {"budget": 2})
+    eventually(lambda: shown("sidecar", "Stops outlived") == {"": 0})
     assert list(shown("sidecar", "Missed verdicts").values()) == [0]
     firing = {("AgentBudgetCrossed", "a"), ("AgentLooping", "shop")}
     eventually(lambda: {(one["alertname"], one["agent_id"]) for one in peer.firing()} == firing)
