@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import outrider
-from tests.control.operating import steps_of, stop
+from tests.control.operating import connected, steps_of, stop
 from tests.sdk import clients
 from tests.sdk import test_workers as workers
 from tests.sdk.model_answers import TEXT
@@ -44,8 +44,11 @@ def test_a_stop_reaches_another_process(shared_sidecar, launch, model, hand_over
 
 @pytest.mark.parametrize("serve", [workers.serve_asgi, workers.serve_wsgi])
 def test_a_stop_reaches_another_service(shared_sidecar, launch, model, serve):
-    address, tag = f"http://127.0.0.1:{launch(shared_sidecar, 'billing').run(serve, model.url)}", new_tag()
-    job = launch(shared_sidecar).start(workers.calling_agent, address, prompt(tag, mode="hang"))
+    billing, shop, tag = launch(shared_sidecar, "billing"), launch(shared_sidecar), new_tag()
+    address = f"http://127.0.0.1:{billing.run(serve, model.url)}"
+    job = shop.start(workers.calling_agent, address, prompt(tag, mode="hang"))
+    # The answer names only the services that have reported the run.
+    eventually(lambda: all(connected(shared_sidecar, app)["open_trajectories"] for app in (billing, shop)))
     trace_id, answer = cut(shared_sidecar, model, tag)
     assert answer == ("success", ["billing", "shop"])
     assert [(status, body["code"]) for status, body in job.result(PATIENCE_SECONDS)] == [(409, "operator")] * 2
