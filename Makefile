@@ -1,17 +1,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= test
+OLDEST_PYTHON ?= python3.11
 BIN := $(VENV)/bin
 PLUGIN_ORG ?= outrider
 PLUGIN_ID := $(PLUGIN_ORG)-agents-app
 
-.PHONY: demo test lint docs protocol
+.PHONY: demo test test-oldest-sdk lint docs protocol
 
 demo: $(VENV)/installed
 	$(BIN)/outrider demo --data-dir .cache/demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n 4
+
+# The SDK runs on the agent's Python, which may be too old for the sidecar and for the tests' shared fixtures.
+test-oldest-sdk: $(VENV)/installed
+	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) .venv-sdk
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-sdk --editable sdk \
+		--requirements pyproject.toml --extra test --extra frameworks
+	.venv-sdk/bin/pytest -n 4 --confcutdir tests/sdk tests/sdk
 
 lint: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[lint]"

@@ -15,12 +15,11 @@ from functools import cache
 from http.client import HTTPResponse
 from pathlib import Path
 from statistics import median
-from typing import Any, TypeVar
+from typing import Any
 from urllib.request import Request, urlopen
 
 from bench import peers
 
-T = TypeVar("T")
 Figures = dict[str, float]
 Rows = Iterator[tuple[str, float]]
 # Tries end early once they have taken this long together. With fewer than three, a cold cache would set the median.
@@ -54,7 +53,7 @@ class Sidecar:
         commands = resource.getrusage(resource.RUSAGE_CHILDREN)
         return self.cpu_seconds() + commands.ru_utime + commands.ru_stime if self._by_cpu else time.monotonic()
 
-    def timed(self, work: Callable[[], T]) -> tuple[float, T]:
+    def timed[T](self, work: Callable[[], T]) -> tuple[float, T]:
         """The median in milliseconds, and the last answer."""
         times: list[float] = []
         while len(times) < _FEWEST_TRIES or (len(times) < _TRIES and sum(times) < _TRYING_SECONDS):

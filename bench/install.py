@@ -1,6 +1,7 @@
 """Installs the last commit as users would, outside the checkout, and runs the demo with its pages.
 
-python -m bench.install --python python3.11 --python python3.14 [CASE ...]
+python -m bench.install --python python3.14 --python python3.15 [CASE ...]
+python -m bench.install --python python3.11 sdk-pip sdk-uv sdk-oldest
 """
 
 import argparse
@@ -188,7 +189,7 @@ def main() -> None:
                 try:
                     CASES[name](Trial(python, Path(directory)))
                     print(f"ok      {name} on {python}", flush=True)
-                except (AssertionError, OSError):
+                except AssertionError, OSError:
                     failures += 1
                     print(f"FAILED  {name} on {python}\n{traceback.format_exc(0)}", flush=True)
     sys.exit(bool(failures))

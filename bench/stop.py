@@ -66,7 +66,7 @@ def keep_busy(otlp: str, spans_per_second: float) -> None:
     peers.send(otlp, paced(load.requests(10**12), spans_per_second, lambda: load.totals.spans))
 
 
-def receive_forwarded(address: "multiprocessing.Queue[str]") -> None:
+def receive_forwarded(address: multiprocessing.Queue[str]) -> None:
     destination = peers.Destination()
     address.put(destination.address)
     while True:

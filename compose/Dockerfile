@@ -1,5 +1,5 @@
 # The build context is the repository's root.
-FROM python:3.11.14-slim-bookworm AS base
+FROM python:3.14.8-slim-trixie AS base
 
 FROM base AS build
 COPY . /source

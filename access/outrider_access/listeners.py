@@ -16,7 +16,7 @@ class Address:
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str) -> Address:
         host, colon, port = text.strip().rpartition(":")
         if not colon or not port.isdecimal() or int(port) > 65_535 or "/" in host:
             raise ValueError("expected host:port, such as 127.0.0.1:4317")
@@ -33,7 +33,7 @@ class Address:
             return self.host == "localhost"
 
     @property
-    def local(self) -> "Address":
+    def local(self) -> Address:
         """Where a program on this machine reaches it."""
         return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
 

@@ -37,7 +37,7 @@ class Client:
     given: dict[str, str]  # secrets from the configuration file
 
     @classmethod
-    def find(cls, url: str | None, data_dir: Path | None, config: Path | None) -> "Client":
+    def find(cls, url: str | None, data_dir: Path | None, config: Path | None) -> Client:
         if config is None:
             try:
                 web = Address.parse(os.environ.get("OUTRIDER_WEB") or DEFAULT_WEB)

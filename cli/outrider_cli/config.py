@@ -72,7 +72,7 @@ class _Source:
         for depth, key in enumerate(path):
             try:
                 level = level[key]
-            except (KeyError, IndexError, TypeError):
+            except KeyError, IndexError, TypeError:
                 return depth
         return len(path)
 

@@ -63,7 +63,7 @@ def generate(
         print("wrote    " if path in stale else "unchanged", path)
 
 
-def _documents(settings: "Settings", only: Part | None, links: Links | None) -> dict[str, dict[str, Any]]:
+def _documents(settings: Settings, only: Part | None, links: Links | None) -> dict[str, dict[str, Any]]:
     from outrider_alerts.files import Places, UnknownRule, alert_files
     from outrider_dashboards.files import dashboard_files
     from outrider_dashboards.frame import Site

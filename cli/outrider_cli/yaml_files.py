@@ -28,7 +28,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise Problem(f"{path}: not valid YAML: nested too deeply") from None
     except yaml.YAMLError as error:
         raise Problem(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
-    except (ValueError, LookupError, AttributeError):
+    except ValueError, LookupError, AttributeError:
         raise Problem(f"{path}: not valid YAML: a value does not fit its `!!` tag") from None
     if not isinstance(document, dict | None):
         raise Problem(f"{path}: expected `key: value` lines")

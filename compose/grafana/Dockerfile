@@ -1,6 +1,9 @@
 # Grafana with the plugin. The build context is the repository's root.
-FROM node:22.20.0-bookworm AS build
-RUN apt-get update && apt-get install -y --no-install-recommends python3-venv
+FROM node:26.15.1-trixie-slim AS node
+
+# The plugin's dashboards come from Outrider, which needs a newer Python than Debian's.
+FROM python:3.14.8-trixie AS build
+COPY --from=node /usr/local /usr/local
 COPY . /source
 RUN make -C /source plugin EXTRAS=
 

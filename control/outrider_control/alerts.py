@@ -48,7 +48,7 @@ class Webhook(BaseModel):
 def _is_no_later(one: str, other: str) -> bool:
     try:
         return datetime.fromisoformat(one) <= datetime.fromisoformat(other)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return False
 
 

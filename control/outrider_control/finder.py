@@ -22,7 +22,7 @@ class Found(NamedTuple):
     trajectory: Trajectory
 
     @classmethod
-    def of(cls, summary: Summary, steps: list[Step]) -> "Found":
+    def of(cls, summary: Summary, steps: list[Step]) -> Found:
         trajectory = Trajectory(summary.id)
         trajectory.add(steps)
         return cls(summary, trajectory)

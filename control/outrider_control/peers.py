@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import msgpack
@@ -20,7 +20,6 @@ from outrider_store.store import Store
 from outrider_store.waiting import Threads, in_background
 
 log = logging.getLogger(__name__)
-Question = TypeVar("Question")
 
 _REPLY = "reply"
 # A replica gives its SDKs the usual time, and its answer must still get here.
@@ -85,7 +84,7 @@ class Peers:
         if self.with_other_secrets() and not odd:
             log.error("another replica has other tokens or another stop key: give them all the same ones")
 
-    def answer(
+    def answer[Question](
         self, kind: str, shape: type[Question] | None, handler: Callable[[Question], Awaitable[list[Answer] | None]]
     ) -> None:
         self._handlers[kind] = shape, handler

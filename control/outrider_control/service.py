@@ -125,7 +125,7 @@ class ControlService:
                 if message.spans or message.check:
                     await spans.put(message)
                 message = await anext(messages)
-        except (StopAsyncIteration, grpc.aio.BaseError):
+        except StopAsyncIteration, grpc.aio.BaseError:
             await spans.put(None)
 
     async def _take_spans(self, sdk: Sdk, spans: _Queue, checks: _Queue) -> None:

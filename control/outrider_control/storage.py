@@ -3,14 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from contextlib import asynccontextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from outrider_store.database import StoreError
 from outrider_store.store import Store
 from outrider_store.waiting import Threads, wait_for
 
-Key = TypeVar("Key", bound=Hashable)
-Value = TypeVar("Value")
 Spawn = Callable[[Coroutine[Any, Any, object]], None]
 
 _PATIENCE_SECONDS = 5
@@ -36,7 +34,7 @@ async def woken(store: Store, topic: str) -> AsyncIterator[None]:
             await wait_for(changed, _POLL_SECONDS)
 
 
-class Backlog(Generic[Key, Value]):
+class Backlog[Key: Hashable, Value]:
     """What has yet to be written. Those who save at one time share a transaction."""
 
     def __init__(self, write: Callable[[dict[Key, Value]], None]) -> None:

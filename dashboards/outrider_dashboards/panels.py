@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import TypeVar
 
 from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, stat, timeseries
 from grafana_foundation_sdk.models import common as options
@@ -14,7 +13,6 @@ PROMETHEUS = options.DataSourceRef(type_val="prometheus", uid="${prometheus_data
 TEMPO = options.DataSourceRef(type_val="tempo", uid="${tempo_datasource}")
 USD, SHARE, COUNT, SECONDS, BYTES = "currencyUSD", "percentunit", "short", "s", "bytes"
 
-Panel = TypeVar("Panel", stat.Panel, timeseries.Panel, bargauge.Panel)
 Colours = dashboard.ThresholdsConfig
 
 
@@ -39,7 +37,9 @@ def _query(expression: str, legend: str = "") -> prometheus.Dataquery:
     return prometheus.Dataquery().datasource(PROMETHEUS).expr(expression).legend_format(legend or "__auto")
 
 
-def _described(panel: Panel, title: str, description: str, unit: str, thresholds: Colours | None) -> Panel:
+def _described[Panel: (stat.Panel, timeseries.Panel, bargauge.Panel)](
+    panel: Panel, title: str, description: str, unit: str, thresholds: Colours | None
+) -> Panel:
     # Without thresholds of its own, Grafana paints whatever passes 80 red.
     return (
         panel.title(title)

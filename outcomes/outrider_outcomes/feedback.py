@@ -26,7 +26,7 @@ def signal_score(signal: str, settings: OutcomeSettings) -> float | None:
 def _in_range(given: object) -> object:
     try:
         score = float(given)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         score = None
     if score is None or isinstance(given, bool) or not 0 <= score <= 1:
         raise ValueError(f"expected a number from 0 to 1, not {str(given)[:40]}")

@@ -202,7 +202,7 @@ def _read_completion(answer: bytearray, call: JudgeCall) -> object:
         if choice.get("finish_reason") == "length" and not choice["message"].get("content"):
             raise Nonsense("the model used up outcomes.judge.max_tokens before it answered")
         return choice["message"]["content"]
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except ValueError, LookupError, TypeError, AttributeError, RecursionError:
         raise Nonsense("the answer is not a chat completion") from None
 
 
@@ -210,7 +210,7 @@ def _read_usage(usage: Any) -> Usage | None:
     try:
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
         tokens_in, tokens_out, cached = int(usage["prompt_tokens"]), int(usage["completion_tokens"]), int(cached)
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+    except ValueError, LookupError, TypeError, AttributeError, OverflowError:
         return None
     is_sound = 0 <= cached <= tokens_in and 0 < tokens_in < MAX_COUNT and 0 <= tokens_out < MAX_COUNT
     return Usage(tokens_in, tokens_out, cached) if is_sound else None

@@ -92,7 +92,7 @@ class Examiner:
         text = answer.rpartition("</think>")[2] if isinstance(answer, str) else ""
         try:
             given = json.loads(text[text.index("{") : text.rindex("}") + 1])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise Nonsense("the answer is not a JSON object") from None
         return {name: _grade(name, given.get(name)) for name in self._settings.rubric.criteria}
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import TypeVar
 
 from outrider_core import catalogue
 from outrider_receiver.metrics.health import Health
@@ -11,7 +10,6 @@ from outrider_store.database import StoreError
 from outrider_store.waiting import Threads
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
 class Asker:
@@ -21,7 +19,7 @@ class Asker:
         # Always the same one: each thread that has once held a large save keeps that memory.
         self._thread = Threads(1, "store")
 
-    async def __call__(self, query: Callable[..., T], *arguments: object) -> T:
+    async def __call__[T](self, query: Callable[..., T], *arguments: object) -> T:
         """The journal and forwarding go on meanwhile."""
         while True:
             try:

@@ -3,15 +3,13 @@
 import asyncio
 import time
 from collections.abc import Generator, Iterable
-from typing import Any, TypeVar, overload
-
-T = TypeVar("T")
+from typing import Any, overload
 
 _SLICE_SECONDS = 0.003
 
 
 @overload
-async def in_slices(work: Generator[Any, None, T]) -> T: ...
+async def in_slices[T](work: Generator[Any, None, T]) -> T: ...
 @overload
 async def in_slices(work: Iterable[object]) -> object: ...
 async def in_slices(work: Iterable[object]) -> object:
@@ -27,7 +25,7 @@ async def in_slices(work: Iterable[object]) -> object:
         return end.value
 
 
-def at_once(work: Generator[Any, None, T]) -> T:
+def at_once[T](work: Generator[Any, None, T]) -> T:
     try:
         while True:
             next(work)

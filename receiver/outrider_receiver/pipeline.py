@@ -89,7 +89,7 @@ class Pipeline:
         if store.was_there_at_start:
             try:
                 self._restore(*self._join())
-            except (Damaged, DiskFails):
+            except Damaged, DiskFails:
                 store.was_there_at_start = False
 
         self._wake = asyncio.Event()

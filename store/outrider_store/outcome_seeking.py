@@ -80,7 +80,7 @@ def _by_call(connection: Connection, due: Sequence[Any]) -> dict[bytes, bytes]:
     return found
 
 
-def _calls(connection: Connection, condition: Any) -> Generator[tuple[bytes, Step], None, None]:
+def _calls(connection: Connection, condition: Any) -> Generator[tuple[bytes, Step]]:
     """With their trace ids, newest first."""
     newest = (
         select(trajectories.c.id, segments.c.steps)

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 # Runs a query, and waits for the store as long as that takes.
 Ask = Callable[..., Awaitable[Any]]
 _background: set[asyncio.Task[Any]] = set()
@@ -18,11 +17,11 @@ class Threads:
     def __init__(self, count: int, name: str) -> None:
         self._pool = ThreadPoolExecutor(count, name)
 
-    def run(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+    def run[T](self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
 
-def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+def in_background[T](work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """The loop alone would not keep a task that nobody waits for."""
     _background.add(task := asyncio.create_task(work))
     task.add_done_callback(_background.discard)

@@ -168,7 +168,7 @@ class _Handler(BaseHTTPRequestHandler):
             try:
                 connection.request(self.command, f"{path}?{query}", self.body, headers)
                 answer = connection.getresponse()
-            except (OSError, HTTPException):
+            except OSError, HTTPException:
                 return self.reply(502, b"")
             kind = answer.headers.get("content-type", "")
             if "event-stream" in kind and grafana.streams != "pass":

@@ -40,7 +40,7 @@ def eventually(check, timeout=30, every=0.1):
             result = check()
             assert result, f"still {result!r} after {timeout} s"
             return result
-        except (AssertionError, OSError, httpx2.HTTPError):
+        except AssertionError, OSError, httpx2.HTTPError:
             if time.monotonic() > deadline:
                 raise
         time.sleep(every)

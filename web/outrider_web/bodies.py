@@ -1,14 +1,13 @@
 """Reading a request's JSON body, and the fields that several bodies share."""
 
 from codecs import BOM_UTF8
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
-Body = TypeVar("Body", bound=BaseModel)
 Name = Annotated[str, Field(max_length=256, pattern=r"^[^\x00]*$")]
 _LARGEST_BODY = 4 * 2**20
 
@@ -23,7 +22,7 @@ class Scoped(BaseModel):
     """Only this tenant. If unset, all."""
 
 
-async def read_body(request: Request, shape: type[Body]) -> Body:
+async def read_body[Body: BaseModel](request: Request, shape: type[Body]) -> Body:
     """Not left to FastAPI, which reads a body of any size before it checks the token."""
     body = bytearray()
     try:

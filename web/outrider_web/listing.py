@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Query, Response
@@ -16,7 +16,6 @@ from outrider_core.words import Grade, Scope, Status
 from outrider_store.queries import Filter
 from outrider_web.common import Text
 
-Word = TypeVar("Word", bound=StrEnum)
 Format = Literal["json", "csv"]
 
 
@@ -51,7 +50,7 @@ async def _read_filter(
 Wanted = Annotated[Filter, Depends(_read_filter)]
 
 
-def _words(name: str, given: str, words: type[Word]) -> tuple[Word, ...]:
+def _words[Word: StrEnum](name: str, given: str, words: type[Word]) -> tuple[Word, ...]:
     try:
         return tuple(words(word.strip().lower()) for word in given.split(",") if word.strip())
     except ValueError:

@@ -44,7 +44,7 @@ class Marks(msgspec.Struct, array_like=True, gc=False):
     guessed: Guesses | None = None  # only ever added to, or replaced whole
 
     @classmethod
-    def of_stored(cls, summary: Summary, now: float) -> "Marks":
+    def of_stored(cls, summary: Summary, now: float) -> Marks:
         """For a trajectory that was closed, or that another replica counts."""
         return cls(
             now,

@@ -36,7 +36,7 @@ class Call(msgspec.Struct, gc=False):
     end: int
 
     @classmethod
-    def of(cls, step: Step, agent: str) -> "Call":
+    def of(cls, step: Step, agent: str) -> Call:
         owner = (step.origin.environment, step.origin.tenant, agent, step.model or NO_MODEL)
         return cls(owner, step.state, step.usage, step.cost, step.cache_savings, step.end)
 
@@ -128,7 +128,7 @@ class Settled:
         return [trace_id for ticket, trace_id in enumerate(self.trace_ids) if ticket not in self.void]
 
     def _columns(
-        self, rows_by_key: Iterable[tuple[Any, "array[float]"]], width: int
+        self, rows_by_key: Iterable[tuple[Any, array[float]]], width: int
     ) -> Iterator[tuple[Any, list[Sequence[float]]]]:
         for key, rows in rows_by_key:
             columns: list[Sequence[float]] = [rows[field::width].tolist() for field in range(width)]

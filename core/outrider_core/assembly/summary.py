@@ -69,7 +69,7 @@ class Summary(msgspec.Struct, array_like=True, gc=False):
         found = {*self.anomaly_list, *anomalies}
         self.anomalies = ",".join(anomaly for anomaly in _IN_ORDER if anomaly in found)
 
-    def ended_as(self, status: Status) -> "Summary":
+    def ended_as(self, status: Status) -> Summary:
         ended = msgspec.structs.replace(self, status=status)
         if status in _ANOMALOUS:
             ended.flag(status)

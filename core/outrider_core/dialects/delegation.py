@@ -20,7 +20,7 @@ def split_delegation(step: Step, arguments: bytes, result: bytes) -> Step | None
         return None
     try:
         named = msgspec.json.decode(str(decode(arguments)), type=dict).get(DELEGATING_TOOLS[step.name])
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return None
     if not isinstance(named, str) or not (named := " ".join(named.split())):
         return None

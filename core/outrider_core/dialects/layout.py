@@ -64,7 +64,7 @@ class Vocabulary:
         try:
             text = as_bytes(raw)
             found = self._decode_metadata(text) if text else msgspec.convert(decode(raw), self._metadata)
-        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        except msgspec.DecodeError, RecursionError, UnicodeDecodeError:
             found = self._metadata()
         return [b"" if value is None else _ENCODED[str(value)] for value in msgspec.structs.astuple(found)]
 

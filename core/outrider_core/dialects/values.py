@@ -1,12 +1,9 @@
 """Decodes attribute values. Most repeat, so each decoder remembers its answers."""
 
 from collections.abc import Callable, Sized
-from typing import Any, TypeVar
+from typing import Any
 
 from outrider_core.wire import AnyValue, plain
-
-K = TypeVar("K", bound=Sized)
-V = TypeVar("V")
 
 MAX_NAME_LENGTH = 256
 _STRING_TAG = 0x0A
@@ -18,7 +15,7 @@ UNREADABLE = -1
 Raw = bytes
 
 
-class Memo(dict[K, V]):
+class Memo[K: Sized, V](dict[K, V]):
     """A function's answers, read by indexing: several times faster than a call through `lru_cache`."""
 
     def __init__(self, compute: Callable[[K], V], capacity: int = 20_000) -> None:
@@ -67,7 +64,7 @@ def _count(raw: Raw) -> int | None:
         return None
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return UNREADABLE
     return round(number) if 0 <= number <= MAX_COUNT and not isinstance(value, bool) else UNREADABLE
 

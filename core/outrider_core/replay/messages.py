@@ -145,5 +145,5 @@ def _text(value: Any) -> str:
         return value or ""
     try:
         return msgspec.json.encode(value).decode()
-    except (TypeError, ValueError, RecursionError):
+    except TypeError, ValueError, RecursionError:
         return ascii(value)

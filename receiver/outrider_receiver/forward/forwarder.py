@@ -88,7 +88,7 @@ class Forwarder:
         start = _Progress(self._journal.files.name, self._journal.start)
         try:
             saved = msgspec.json.decode(self._path.read_bytes(), type=_Progress)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except FileNotFoundError, msgspec.DecodeError:
             return start
         return saved if saved.journal == start.journal else start
 

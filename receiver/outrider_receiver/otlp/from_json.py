@@ -146,7 +146,7 @@ def _any_value(document: Any) -> dict[str, Any]:
     try:
         if _NESTING.isdisjoint(document) or not is_too_deep(document):
             return _reader(AnyValue.DESCRIPTOR)(document)
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+    except AttributeError, KeyError, OverflowError, TypeError, ValueError:
         pass
     # A value that is not of its stated type, or too deep for protobuf, travels on as text, and its span is kept.
     stated = next(iter(document.values())) if type(document) is dict else document
@@ -157,5 +157,5 @@ def _id(size: int, text: str) -> bytes:
     """Hex, as the specification says; or base64, as some senders write it. The lengths tell them apart."""
     try:
         return b64decode(text, altchars=b"-_") if text.endswith("=") else bytes.fromhex(text)
-    except (binascii.Error, ValueError):
+    except binascii.Error, ValueError:
         return bytes(size + 1)  # validation turns it down like any id of the wrong length

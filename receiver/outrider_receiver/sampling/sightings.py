@@ -23,7 +23,7 @@ class Sighting:
     versions: dict[bytes, set[Version]] = field(default_factory=dict)  # of an agent, or else of its service
 
     @classmethod
-    def of(cls, traces: Traces) -> "Sighting":
+    def of(cls, traces: Traces) -> Sighting:
         seen = cls()
         for trace_id, steps in traces.items():
             is_trajectory = False

@@ -7,7 +7,6 @@ cannot lose it. Nothing here waits for the store.
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from outrider_core import steady_time as time
 from outrider_core.faults import OnFault
@@ -26,7 +25,6 @@ from outrider_store.database import Damaged, StoreError
 from outrider_store.waiting import wait_for
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _CURSOR = "sampling"
 _SORTED = (Kind.SAMPLED, Kind.LIVE, Kind.TRACES)
@@ -110,7 +108,7 @@ class Sorter:
         while self.position < position:
             await self._advanced.wait()
 
-    async def ask(self, query: Callable[..., T], *arguments: object) -> T:
+    async def ask[T](self, query: Callable[..., T], *arguments: object) -> T:
         """Uses the spool between two rounds."""
         async with self._turn:
             return await in_thread(query, *arguments)
