@@ -91,6 +91,7 @@ class FakeSidecar:
         self.first_message_delay = 0.0
         self.refuses_callers = False
         self._stops: list[StopOrder] = []
+        self._connecting = threading.Lock()
         self._orders = itertools.count(1)
         connect = grpc.stream_stream_rpc_method_handler(self._connect, FromSdk.FromString, ToSdk.SerializeToString)
         export = grpc.unary_unary_rpc_method_handler(self._export)
@@ -119,7 +120,8 @@ class FakeSidecar:
     def stop(self, trajectory_id: str, reason: str = "runaway", code: str = "operator") -> list[int]:
         """Returns the result of each connected SDK."""
         stop = StopOrder(trace_id=bytes.fromhex(trajectory_id), reason=reason, code=code)
-        self._stops.append(stop)
+        with self._connecting:
+            self._stops.append(stop)
         message = ToSdk(stops=[stop])
         return self._order(message, message.stops[0])
 
@@ -170,9 +172,12 @@ class FakeSidecar:
         self._authenticate(context)
         time.sleep(self.first_message_delay)
         stream = Stream(dict(context.invocation_metadata()))
-        self.streams.append(stream)
+        # In one step: a later stop in the first message would overtake those that were broadcast before it.
+        with self._connecting:
+            self.streams.append(stream)
+            first = ToSdk(stops=self._stops, policy=self.policy)
         threading.Thread(target=self._listen, args=(stream, messages), daemon=True).start()
-        yield ToSdk(stops=self._stops, policy=self.policy)
+        yield first
         yield from iter(stream.outbox.get, None)
 
     def _listen(self, stream: Stream, messages: Iterator[FromSdk]) -> None:
