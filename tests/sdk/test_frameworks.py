@@ -182,14 +182,18 @@ def test_a_second_instrumentor_with_a_trace_of_its_own_does_not_hide_the_run(lau
 
 @needs_langgraph
 @needs("opentelemetry.instrumentation.requests")
-def test_a_tools_request_carries_the_run_past_an_http_instrumentor(launch, own_sidecar, model):
+@pytest.mark.parametrize("is_in_context", [True, False], ids=["tool in the context", "as older instrumentors do"])
+def test_a_tools_request_carries_the_run_past_an_http_instrumentor(launch, own_sidecar, model, is_in_context):
     def program(url, text):
         import requests
         from langchain_core.tools import tool
+        from openinference.instrumentation.langchain import LangChainInstrumentor
         from opentelemetry.instrumentation.requests import RequestsInstrumentor
 
         outrider.init()
         frameworks.chat_model(url)
+        if not is_in_context:
+            LangChainInstrumentor()._context_propagator.uninstrument()
         RequestsInstrumentor().instrument()
         order = tool("order", description="Orders.")(lambda: requests.post(f"{url}/orders", data=text).status_code)
         order.invoke({})
@@ -200,7 +204,7 @@ def test_a_tools_request_carries_the_run_past_an_http_instrumentor(launch, own_s
     launch(own_sidecar.port).run(program, model.url, prompt(tag))
 
     bare, in_scope = model.requests(tag)
-    assert [span.name for span in own_sidecar.finished(bare.trajectory_id)] == ["order"]
+    assert [span.name for span in own_sidecar.finished(bare.trajectory_id)] == ["POST"] * is_in_context + ["order"]
     assert "invoke_agent bot" in [span.name for span in own_sidecar.finished(in_scope.trajectory_id)]
     assert "user.id=u-7" in in_scope.headers["baggage"]
 

@@ -1,4 +1,4 @@
-"""LangChain and LangGraph, and OpenInference's instrumentor for them, which keeps its spans out of the context."""
+"""LangChain and LangGraph, and OpenInference's instrumentor, whose older releases keep spans out of the context."""
 
 import json
 import sys
