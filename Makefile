@@ -47,7 +47,7 @@ $(VENV)/installed: pyproject.toml
 
 .PHONY: lint-pages
 lint-pages:
-	cd web && { test -x node_modules/.bin/tsc || npm install --silent --no-package-lock; } && node_modules/.bin/tsc
+	cd web && { npm ls >/dev/null 2>&1 || npm install --silent --no-package-lock; } && node_modules/.bin/tsc
 
 .PHONY: plugin lint-plugin plugin-hosts
 plugin: $(VENV)/installed plugin/node_modules/.package-lock.json

@@ -314,3 +314,14 @@ def test_a_request_outside_any_run_is_left_alone(app, model):
     app.run(program, model.url, prompt(tag))
 
     assert model.requests(tag)[0].headers.keys().isdisjoint({"traceparent", "baggage"})
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14")
+def test_a_pool_of_interpreters_still_works(app):
+    def program():
+        from concurrent.futures import InterpreterPoolExecutor
+
+        with outrider.agent("adder"), InterpreterPoolExecutor(1) as pool:
+            return pool.submit(sum, (1, 2)).result()
+
+    assert app.run(program) == 3

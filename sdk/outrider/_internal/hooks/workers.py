@@ -29,7 +29,7 @@ def install() -> None:
     pool_methods = ("apply_async", "_map_async", "imap", "imap_unordered")
     hooks: dict[str, dict[str, Wrapper]] = {
         "threading": {"Thread.start": _start_thread},
-        "concurrent.futures.thread": {"ThreadPoolExecutor.submit": partial(_submit, _for_thread)},
+        "concurrent.futures.thread": {"ThreadPoolExecutor.submit": _submit_to_threads},
         "concurrent.futures.process": {"ProcessPoolExecutor.submit": partial(_submit, _ForProcess)},
         "multiprocessing.pool": {f"Pool.{method}": partial(_submit, _ForPool) for method in pool_methods},
         "multiprocessing.process": {"BaseProcess.start": _start_process},
@@ -97,6 +97,12 @@ def _submit(carry: Callable[[Any], Any], original: Original, pool: Any, args: Ar
         return original(*args, **kwargs)
     finally:
         _is_submitting.reset(token)
+
+
+def _submit_to_threads(original: Original, pool: Any, args: Args, kwargs: Kwargs) -> Any:
+    # Python 3.14's pool of interpreters is such a pool too, but takes no closure, and the SDK is not in its workers.
+    is_of_interpreters = any(kind.__name__ == "InterpreterPoolExecutor" for kind in type(pool).__mro__)
+    return _submit((lambda work: work) if is_of_interpreters else _for_thread, original, pool, args, kwargs)
 
 
 def _start_thread(original: Original, thread: Any, args: Args, kwargs: Kwargs) -> Any:
