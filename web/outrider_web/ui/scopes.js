@@ -36,6 +36,6 @@ export function scopePicker(context, known) {
 }
 
 /** @this {HTMLElement} @param {FocusEvent} event */
-function closeOnLeaving({ relatedTarget }) {
-  if (!this.contains(/** @type {Node | null} */ (relatedTarget))) this.removeAttribute("open");
+function closeOnLeaving(event) {
+  if (!this.contains(/** @type {Node | null} */ (event.relatedTarget))) this.removeAttribute("open");
 }
