@@ -16,6 +16,7 @@ from wsgiref.simple_server import make_server
 import httpx2
 import pytest
 from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
 
 import outrider
 import outrider.asgi
@@ -325,3 +326,42 @@ def test_a_pool_of_interpreters_still_works(app):
             return pool.submit(sum, (1, 2)).result()
 
     assert app.run(program) == 3
+
+
+def ask_without_init(url, text):
+    return post(f"{url}/v1/chat/completions", json={"model": "gpt-4o", "messages": [text]}).status_code
+
+
+@pytest.mark.parametrize("start_method", ["forkserver", "spawn"])
+def test_a_worker_that_is_not_forked_repeats_init_with_its_options(launch, own_sidecar, dead_port, model, start_method):
+    def program(address, url, text):
+        outrider.init("by-option", endpoint=f"http://{address}", control=address, capture_content=False)
+        workers = ProcessPoolExecutor(1, multiprocessing.get_context(start_method), be_patient)
+        with workers, outrider.agent("support-bot"):
+            workers.submit(ask_without_init, url, text).result()
+
+    tag = new_tag()
+    job = launch(dead_port).start(program, f"127.0.0.1:{own_sidecar.port}", model.url, prompt(tag, mode="hang"))
+    trajectory_id = model.held(tag).trajectory_id
+    until(lambda: sum(trajectory_id in one.present_in for one in own_sidecar.streams) == 2, "both processes")
+
+    cut(own_sidecar, model, tag)
+
+    assert stop_of(job).trajectory_id == trajectory_id
+    [call] = of_kind(own_sidecar.finished(trajectory_id), "chat")
+    assert call.is_stopped and call.resource["service.name"] == "by-option"
+    assert "gen_ai.input.messages" not in call.attributes
+
+
+def test_a_worker_is_left_to_set_up_the_applications_own_provider(launch, own_sidecar):
+    def program():
+        trace.set_tracer_provider(TracerProvider())
+        outrider.init()
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as workers, outrider.agent("support-bot"):
+            return workers.submit(has_no_provider).result()
+
+    assert launch(own_sidecar.port).run(program)
+
+
+def has_no_provider():
+    return isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 
 from opentelemetry.trace import TracerProvider
 
@@ -62,6 +63,26 @@ def init(
         )
         if not startup.install(chosen, tracer_provider, service_name, environment):
             return
+        # A worker could not repeat the application's own set-up of a provider, and ours would take its place.
+        if sdk.owns_provider:
+            sdk.repeat_init = partial(
+                init,
+                service_name,
+                environment=environment,
+                endpoint=endpoint,
+                control=control,
+                token=token,
+                tenant=tenant,
+                ca_file=ca_file,
+                cert_file=cert_file,
+                key_file=key_file,
+                export=export,
+                capture_content=chosen.capture_content,
+                grade_bands=grade_bands,
+                blocked_users=chosen.blocked_users,
+                propagate_to=chosen.propagate_to,
+                model_paths=[path.pattern for path in chosen.model_paths],
+            )
         headers = settings.identifying_headers(token, tenant)
         certificates = settings.Certificates(ca_file, cert_file, key_file)
         with Contained("Reading the control address"):

@@ -70,6 +70,7 @@ def _usable_provider(
     provider = TracerProvider(None if from_environment("OTEL_TRACES_SAMPLER") else ALWAYS_ON, resource)
     if isinstance(found, trace.ProxyTracerProvider):
         trace.set_tracer_provider(provider)
+        sdk.owns_provider = True
     else:
         warn_once("provider", f"cannot join a {type(found).__name__}, so only Outrider's own spans are seen.")
     return provider

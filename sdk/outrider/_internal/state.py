@@ -1,5 +1,6 @@
 """The SDK's state in this process. Until `init()` it is inert: scopes make plain spans, and nothing stops."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,9 @@ class State:
     cannot_cut: tuple[str, ...] = ()
     link: "Link | None" = None
     delivery: "Delivery | None" = None
+    owns_provider: bool = False
+    # The call of `init()`, which can be pickled. It holds the token.
+    repeat_init: Callable[[], None] | None = field(default=None, repr=False)
 
 
 sdk = State()

@@ -17,6 +17,7 @@ from outrider._internal import propagation
 from outrider._internal.faults import Contained
 from outrider._internal.hooks.patching import Args, Kwargs, Original, Wrapper, patch_framework
 from outrider._internal.processor import flush_before_exit
+from outrider._internal.state import sdk
 from outrider._internal.stopped import Stopped, StoppedInTransit
 from outrider._internal.whereabouts import here
 
@@ -65,9 +66,12 @@ class _ForProcess:
         self._work = work
         self._carrier = propagation.carrier_of(here())
         self._origin = os.getpid()
+        self._repeat_init = sdk.repeat_init
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         _is_submitting.set(False)  # A forked worker began life inside `_submit`.
+        if self._repeat_init and not sdk.provider:  # A spawned one has not inherited the SDK.
+            self._repeat_init()
         try:
             with _within(propagation.extract(self._carrier, Context())):
                 return self._work(*args, **kwargs)
