@@ -12,7 +12,7 @@ demo: $(VENV)/installed
 	$(BIN)/outrider demo --data-dir .cache/demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 4
+	$(BIN)/pytest -n 5
 
 # The SDK runs on the agent's Python, which may be too old for the sidecar and for the tests' shared fixtures.
 test-oldest-sdk: $(VENV)/installed
